@@ -1,0 +1,1 @@
+"""Numeric inner loops: arrays and a seed in, arrays out."""

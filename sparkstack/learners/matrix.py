@@ -1,0 +1,121 @@
+"""What a learner sees: the inputs as a `Matrix` and the labels as a `Target`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from sparkstack.kernels.hashing import uniform
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+T = TypeVar("T")
+Task = Literal["binary", "multiclass", "regression"]
+
+
+class Slot(NamedTuple):
+    """One column of `Matrix.dense`.
+
+    A category's codes are 0 to `categories - 1`, most frequent value first. The last code stands for every
+    value outside the vocabulary, so it may never occur in training. Null is NaN, as it is for a number.
+    """
+
+    name: str
+    column: str  # the input column it came from
+    categories: int = 0  # 0 for a number
+
+
+class Block(NamedTuple):
+    """A run of columns of `Matrix.sparse`: a sparse vector, or the counts of an array's categories."""
+
+    column: str
+    width: int
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    """Rows of inputs. NaN is missing; an absent entry of `sparse` is 0, and no 0 is stored."""
+
+    dense: np.ndarray  # float32, C order, (rows, len(slots)); may have no columns
+    slots: tuple[Slot, ...]
+    sparse: csr_matrix | None = None  # float32, sorted indices, as wide as all blocks
+    blocks: tuple[Block, ...] = ()
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.dense)
+
+    def take(self, rows: np.ndarray | slice) -> Matrix:
+        sparse = None if self.sparse is None else self.sparse[rows]
+        return Matrix(self.dense[rows], self.slots, sparse, self.blocks)
+
+    def shared(self, key: Hashable, build: Callable[[], T]) -> T:
+        """Something derived from these rows, such as their bins, built once for all learners that ask.
+
+        Learners fitted on one `Matrix` object are fitted on one `Target` too.
+        """
+        if key not in self._derived:
+            self._derived[key] = build()
+        return self._derived[key]
+
+    @staticmethod
+    def beside(parts: Sequence[Matrix]) -> Matrix:
+        """The columns of several matrices over the same rows."""
+        from scipy.sparse import hstack
+
+        sparse = [part.sparse for part in parts if part.sparse is not None]
+        return Matrix(
+            np.hstack([part.dense for part in parts]),
+            tuple(slot for part in parts for slot in part.slots),
+            hstack(sparse, format="csr") if sparse else None,
+            tuple(block for part in parts for block in part.blocks),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """Known labels, with what an inner split needs to follow the outer fold scheme."""
+
+    values: np.ndarray  # float64; class numbers 0 to `classes - 1` unless the task is regression
+    task: Task
+    classes: int = 0  # 0 for regression
+    weights: np.ndarray | None = None  # float64, positive
+    groups: np.ndarray | None = None  # int64; rows with equal values stay on one side of a split
+    times: np.ndarray | None = None  # float64; given under time folds only
+    gap: float = 0.0  # a label is known this long after its row's time
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def width(self) -> int:
+        """How many numbers a model predicts for a row."""
+        return self.classes if self.task == "multiclass" else 1
+
+    def take(self, rows: np.ndarray | slice) -> Target:
+        per_row = {name: getattr(self, name) for name in ("values", "weights", "groups", "times")}
+        return replace(self, **{name: array[rows] for name, array in per_row.items() if array is not None})
+
+    def inner_folds(self, k: int, seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Row numbers (train, held) for `k` folds that cover every row. Either side may be empty."""
+        fold = (self._positions(seed) * k).astype(np.int64)
+        return [self._split(fold == number) for number in range(k)]
+
+    def inner_split(self, share: float = 0.1, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Row numbers (train, held), with about `share` held: the latest rows under time folds."""
+        return self._split(self._positions(seed) >= 1 - share)
+
+    def _positions(self, seed: int) -> np.ndarray:
+        if self.times is not None:
+            return np.searchsorted(np.sort(self.times), self.times) / len(self)
+        return uniform(np.arange(len(self)) if self.groups is None else self.groups, seed)
+
+    def _split(self, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        train = ~held
+        if self.times is not None and held.any():
+            train = self.times + self.gap < self.times[held].min()
+        return np.flatnonzero(train), np.flatnonzero(held)
