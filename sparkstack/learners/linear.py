@@ -1,0 +1,184 @@
+"""Penalised linear, logistic and multinomial regression."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from dataclasses import replace
+
+import numpy as np
+
+from sparkstack.errors import InputError
+from sparkstack.kernels.margins import LOSSES, link
+from sparkstack.kernels.newton import Penalty, Point, minimise
+from sparkstack.kernels.threads import serial_blas
+from sparkstack.learners.base import Learner, Model, Shape
+from sparkstack.learners.design import Design, Reduce, one_shard
+from sparkstack.learners.matrix import Matrix, Target, Task
+from sparkstack.learners.objective import Objective, Problem, margins
+from sparkstack.learners.settings import require_number
+from sparkstack.records import record
+
+PATH_STEP = 10**0.5
+
+
+@record("linear")
+class LinearModel(Model):
+    design: Design
+    columns: np.ndarray  # (1 + design.width, outputs) coefficients, the intercept first
+    task: Task
+    alpha: float  # the penalty that was given or chosen
+
+    def margins(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        return self.design.apply(lambda encoded: margins(encoded, self.columns), inputs, threads)
+
+    def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        return link(self.task, self.margins(inputs, threads))
+
+    def importance(self) -> dict[str, float]:
+        return self.design.importance(np.linalg.norm(self.columns[1:], axis=1))
+
+
+class LinearFit:
+    """The work that all penalties share on one set of rows: the design, its encoding and a starting point."""
+
+    def __init__(self, inputs: Matrix, target: Target, design: Design, threads: int, reduce: Reduce) -> None:
+        self.target = target
+        self.centre, self.spread = label_scale(target, reduce)
+        labels = (target.values - self.centre) / self.spread
+        # A matrix of its own, or the given one's cache would hold itself and outlive its last use.
+        self.problem = Problem(
+            design,
+            replace(inputs),
+            labels,
+            target.weights,
+            LOSSES[target.task],
+            target.width,
+            threads,
+            reduce,
+        )
+        self.objective = Objective(self.problem, np.arange(len(inputs)))
+        self._start: Point | None = None
+
+    @staticmethod
+    def of(inputs: Matrix, target: Target, threads: int) -> LinearFit:
+        design = Design.of(inputs, target)
+        return inputs.shared("linear", lambda: LinearFit(inputs, target, design, threads, one_shard))
+
+    def start(self) -> Point:
+        if self._start is None:
+            self._start = self.objective.start()
+        return self._start
+
+    def model(self, coefficients: np.ndarray, alpha: float) -> LinearModel:
+        columns = np.ascontiguousarray(coefficients.T) * self.spread
+        columns[0] += self.centre
+        return LinearModel(self.problem.design, columns, self.target.task, alpha)
+
+
+def label_scale(target: Target, reduce: Reduce = one_shard) -> tuple[float, float]:
+    """The mean and standard deviation that standardise a numeric label; (0, 1) for classes."""
+    if target.task != "regression":
+        return 0.0, 1.0
+    weights = np.ones(len(target)) if target.weights is None else target.weights
+    total, weighted = reduce(np.array([weights.sum(), np.sum(weights * target.values)]))
+    centre = weighted / total
+    variance = reduce(np.array([np.sum(weights * (target.values - centre) ** 2)]))[0] / total
+    return float(centre), float(np.sqrt(variance)) or 1.0
+
+
+def solve(objective: Objective, start: Point, penalty: Penalty) -> np.ndarray:
+    """Final coefficients. Many rows make passes dear, and sampling error dwarfs the last digits anyway."""
+    tolerance = float(np.clip(1e-11 * objective.count, 1e-8, 2e-6))
+    return minimise(objective.evaluate, start, penalty, tolerance).coefficients
+
+
+class PenalisedLearner(Learner):
+    """A learner that fits a `LinearFit`, so that all of them on one fold share it."""
+
+    @property
+    def shares(self) -> Hashable:
+        return "linear"
+
+    def cost(self, shape: Shape) -> float:
+        per_row = 1e-8 * (20 + shape.slots + 10 * shape.entries) * shape.outputs**0.8
+        return per_row * (shape.rows + 4 * min(shape.rows, 50_000))
+
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+        with serial_blas():
+            return self._solve(LinearFit.of(inputs, target, threads))
+
+    def fit_shard(self, inputs: Matrix, target: Target, reduce: Reduce, threads: int = 1) -> Model:
+        """Fit together with other shards of the rows. Each calls this, and each gets the same model."""
+        with serial_blas():
+            design = Design.fit(inputs, target.weights, reduce)
+            return self._solve(LinearFit(inputs, target, design, threads, reduce))
+
+    @abstractmethod
+    def _solve(self, fit: LinearFit) -> Model: ...
+
+
+class ElasticNet(PenalisedLearner):
+    """Linear, logistic or multinomial regression with L1 and L2 penalties, on dense and sparse inputs.
+
+    Numbers are standardised, a missing one becomes 0 beside a flag, and categories are one-hot.
+
+    alpha: the penalty per row, as MLlib's `regParam`. If None, it is chosen on inner splits of the rows.
+    l1_ratio: 0 for ridge, 1 for lasso, as MLlib's `elasticNetParam`.
+    scale_indicators: whether one-hot and sparse columns are standardised too. True gives MLlib's objective,
+        and is the default when `alpha` is given. False shrinks rare values harder, which usually predicts
+        better, and is the default when `alpha` is chosen.
+    """
+
+    def __init__(
+        self, alpha: float | None = None, l1_ratio: float = 0.0, scale_indicators: bool | None = None
+    ) -> None:
+        if alpha is not None:
+            require_number(self, "alpha", alpha, 0)
+        require_number(self, "l1_ratio", l1_ratio, 0, 1)
+        if scale_indicators not in (None, True, False):
+            raise InputError(f"ElasticNet: scale_indicators is {scale_indicators!r}. Give true or false.")
+        super().__init__(alpha=alpha, l1_ratio=l1_ratio, scale_indicators=scale_indicators)
+        self.alpha, self.l1_ratio = alpha, l1_ratio
+        self.scale_indicators = alpha is not None if scale_indicators is None else scale_indicators
+
+    def cost(self, shape: Shape) -> float:
+        return super().cost(shape) * (6 if self.alpha is None else 1)
+
+    def _solve(self, fit: LinearFit) -> Model:
+        if self.alpha is None:
+            alpha, start = self._choose_alpha(fit)
+        else:  # MLlib too fits a numeric label at unit variance, with the penalty divided to match
+            alpha, start = self.alpha / fit.spread, fit.start()
+        return fit.model(solve(fit.objective, start, self._penalty(fit, alpha)), alpha * fit.spread)
+
+    def _penalty(self, fit: LinearFit, alpha: float) -> Penalty:
+        return fit.problem.penalty(alpha, self.l1_ratio, self.scale_indicators)
+
+    def _choose_alpha(self, fit: LinearFit) -> tuple[float, Point]:
+        """Lower the penalty, each fit starting from the last, until the held rows stop gaining."""
+        splits = _inner_splits(fit)
+        if not splits:
+            return 1 / fit.objective.count, fit.start()
+        points = [train.start() for train, _ in splits]
+        alpha, best, stale = 1 / max(self.l1_ratio, 0.1), (np.inf, 0.0, points[0]), 0
+        while stale < 2 and alpha > 1e-3 / fit.objective.count:
+            penalty, loss = self._penalty(fit, alpha), 0.0
+            for number, (train, held) in enumerate(splits):
+                points[number] = minimise(train.evaluate, points[number], penalty, 2e-5)
+                loss += held.evaluate(points[number].coefficients).loss * held.weight
+            if points[0].coefficients[:, 1:].any():  # until then, the lasso has yet to let a column in
+                stale = 0 if loss < best[0] * (1 - 3e-5) else stale + 1 + (loss > 1.01 * best[0])
+            if loss < best[0]:
+                best = loss, alpha, points[0]
+            alpha /= PATH_STEP
+        return best[1], fit.objective.evaluate(best[2].coefficients, True)
+
+
+def _inner_splits(fit: LinearFit) -> list[tuple[Objective, Objective]]:
+    """Folds while rows are few; one split once it is steady enough, or when time orders the rows."""
+    target, count = fit.target, fit.objective.count
+    single = count > 30_000 or target.times is not None
+    splits = [target.inner_split(0.2)] if single else target.inner_folds(5)[: int(np.ceil(30_000 / count))]
+    pairs = [(Objective(fit.problem, train), Objective(fit.problem, held)) for train, held in splits]
+    return [(train, held) for train, held in pairs if train.count and held.count]
