@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from sparkstack.engine.session import jvm_and_hadoop_configuration
@@ -37,12 +40,32 @@ class Files:
             return []
         return sorted(status.getPath().getName() for status in system.listStatus(where))
 
+    def matching(self, pattern: str) -> list[str]:
+        """The path itself if it exists, or else what it matches as a glob."""
+        if self.exists(pattern):
+            return [pattern]
+        system, where = self._resolve(pattern)
+        return sorted(status.getPath().toString() for status in system.globStatus(where) or ())
+
+    def data_files(self, path: str) -> Iterator[str]:
+        """The files at or under `path` that Spark would read, found as they are asked for."""
+        system, where = self._resolve(path)
+        if not system.isDirectory(where):
+            if system.getFileStatus(where).getLen():
+                yield path
+            return
+        for name in self.names(path):
+            if not is_hidden(name):
+                yield from self.data_files(f"{path}/{name}")
+
     def read(self, path: str, limit: int = 2**31 - 9) -> bytes:
         """The file's bytes, or its first `limit`."""
         system, where = self._resolve(path)
         stream = system.open(where)
         try:
-            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream, _size(system, where, limit)))
+            return bytes(
+                self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream, _size(system, where, limit))
+            )
         finally:
             stream.close()
 
@@ -52,6 +75,21 @@ class Files:
         stream = system.create(where, True)
         try:
             stream.write(bytearray(content))
+        finally:
+            stream.close()
+
+    def join(self, path: str, head: bytes, parts: Iterable[str]) -> None:
+        """Write `head` and then the parts' bytes to one file. The bytes stream through the JVM."""
+        system, where = self._resolve(path)
+        stream = system.create(where, True)
+        try:
+            stream.write(bytearray(head))
+            for part in parts:
+                source = system.open(self._resolve(part)[1])
+                try:
+                    self._jvm.org.apache.commons.io.IOUtils.copyLarge(source, stream)
+                finally:
+                    source.close()
         finally:
             stream.close()
 
@@ -75,6 +113,26 @@ class Files:
         if system.getUri().getScheme() == "file":
             system = system.getRawFileSystem()  # no checksum files, which break when a user edits a file
         return system, system.makeQualified(where)
+
+
+def is_hidden(name: str) -> bool:
+    """Whether Spark passes over a file or folder of this name."""
+    return name.startswith(".") or (name.startswith("_") and "=" not in name)
+
+
+def literal_glob(path: str) -> str:
+    """The glob that matches this path alone, since Spark's readers take every path for a glob."""
+    return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
+
+
+def has_class(spark: SparkSession, name: str) -> bool:
+    """Whether the session was started with the jar that holds a class."""
+    jvm, _ = jvm_and_hadoop_configuration(spark)
+    try:
+        jvm.java.lang.Thread.currentThread().getContextClassLoader().loadClass(name)
+    except Py4JJavaError:
+        return False
+    return True
 
 
 def _size(system: Any, where: Any, limit: int) -> int:

@@ -1,0 +1,130 @@
+"""Replacing one day of a table, and no other."""
+
+from __future__ import annotations
+
+from datetime import date
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkstack.engine.files import Files, is_hidden
+from sparkstack.errors import InputError
+from sparkstack.job.tables.places import described
+from sparkstack.job.tables.spec import Format, Table, as_table
+from sparkstack.job.tables.sql import quoted
+from sparkstack.job.tables.staging import replacing
+from sparkstack.job.tables.write import (
+    catalog_name,
+    check_writable,
+    file_writer,
+    is_one_file,
+    save_delta,
+    storable,
+)
+
+
+def replace_day(rows: DataFrame, table: Table | str, column: str, day: date) -> None:
+    """Make `rows` the table's rows for `day`; no rows clear it. `column` is set to that date."""
+    table, spark = as_table(table), rows.sparkSession
+    format_name = check_daily(spark, table, column)
+    rows = storable(rows.drop(column), format_name).withColumn(column, F.lit(day.isoformat()).cast("date"))
+    is_day = f"{quoted(column)} = DATE '{day.isoformat()}'"
+    if format_name == "delta":
+        writer = rows.write.mode("overwrite").options(replaceWhere=is_day, mergeSchema=True)
+        save_delta(writer if _exists(spark, table) else writer.partitionBy(column), spark, table)
+    elif format_name == "iceberg":
+        _replace_iceberg_day(rows, table, column, is_day)
+    elif table.table:
+        _replace_catalog_day(rows, table, format_name, column, day)
+    else:
+        _replace_folder(rows.drop(column), table, format_name, f"{table.path}/{column}={day.isoformat()}")
+
+
+def check_daily(spark: SparkSession, table: Table, column: str) -> Format:
+    """The format to write. Refuses a table in which one day cannot be replaced alone."""
+    if not (column.isidentifier() and column.isascii()):
+        raise InputError(f"{column!r} cannot name a partition. Use letters, digits and underscores.")
+    if is_one_file(table):
+        raise InputError(f"{table} is one file, which has no partitions. Name a folder, and set `format`.")
+    format_name = check_writable(spark, table)
+    if _exists(spark, table) and not _is_daily(spark, table, format_name, column):
+        raise InputError(
+            f"{table} is not partitioned by the date column {column!r}, so one day cannot be replaced alone. "
+            "Name its date column, or write to a new table."
+        )
+    return format_name
+
+
+def _exists(spark: SparkSession, table: Table) -> bool:
+    if table.table:
+        return spark.catalog.tableExists(catalog_name(spark, table))
+    return any(name == "_delta_log" or not is_hidden(name) for name in Files(spark).names(str(table.path)))
+
+
+def _is_daily(spark: SparkSession, table: Table, format_name: Format, column: str) -> bool:
+    if format_name in ("delta", "iceberg"):
+        # These replace by filter, so any layout will do; but a timestamp would match at midnight only.
+        if format_name == "delta" and table.path:
+            stored = spark.read.format("delta").load(Files(spark).qualified(table.path))
+        else:
+            stored = spark.table(catalog_name(spark, table))
+        return dict(stored.dtypes).get(column) == "date"
+    if table.path:
+        names = [name for name in Files(spark).names(table.path) if not is_hidden(name)]
+        return all(_is_day_folder(name, column) for name in names)
+    columns = spark.catalog.listColumns(catalog_name(spark, table))
+    partitions = [(found.name.lower(), found.dataType) for found in columns if found.isPartition]
+    return partitions in ([(column.lower(), "date")], [(column.lower(), "string")])
+
+
+def _is_day_folder(name: str, column: str) -> bool:
+    try:
+        return name == f"{column}={date.fromisoformat(name.partition('=')[2])}"
+    except ValueError:
+        return False
+
+
+def _replace_folder(rows: DataFrame, table: Table, format_name: Format, folder: str) -> None:
+    with replacing(Files(rows.sparkSession), folder) as staged:
+        file_writer(rows, table, format_name).save(staged)  # no rows leave a file with the schema alone
+
+
+def _replace_iceberg_day(rows: DataFrame, table: Table, column: str, is_day: str) -> None:
+    spark = rows.sparkSession
+    name = catalog_name(spark, table)
+    if not _exists(spark, table):
+        rows.limit(0).writeTo(name).using("iceberg").partitionedBy(F.col(column)).create()
+    _conformed(rows, name).writeTo(name).overwrite(F.expr(is_day))
+
+
+def _replace_catalog_day(rows: DataFrame, table: Table, format_name: Format, column: str, day: date) -> None:
+    """Swap the partition's folder, since INSERT OVERWRITE deletes it before the new rows exist."""
+    spark = rows.sparkSession
+    name = catalog_name(spark, table)
+    if not _exists(spark, table):
+        file_writer(rows.limit(0), table, format_name).partitionBy(column).saveAsTable(name)
+    details = described(spark, name)
+    if format_name not in (details["Provider"] + details.get("Serde Library", "")).lower():
+        raise InputError(
+            f"{table} is not stored as {format_name}. Use a Parquet or ORC table, or set `format`."
+        )
+    partition = f"PARTITION ({quoted(column)} = '{day.isoformat()}')"
+    spark.sql(f"ALTER TABLE {name} ADD IF NOT EXISTS {partition}")
+    folder = described(spark, f"{name} {partition}")["Location"]
+    _replace_folder(_conformed(rows, name).drop(column), table, format_name, folder)
+    spark.catalog.refreshTable(name)
+
+
+def _conformed(rows: DataFrame, name: str) -> DataFrame:
+    """`rows` in the table's columns and types. The table gains the columns that it lacks."""
+    spark = rows.sparkSession
+    stored = {column.lower() for column in spark.table(name).columns}
+    if added := [f"{quoted(column)} {kind}" for column, kind in rows.dtypes if column.lower() not in stored]:
+        spark.sql(f"ALTER TABLE {name} ADD COLUMNS ({', '.join(added)})")
+    given = {column.lower() for column in rows.columns}
+    schema = spark.table(name).schema
+    absent = {
+        field.name: F.lit(None).cast(field.dataType) for field in schema if field.name.lower() not in given
+    }
+    rows = rows.withColumns(absent)
+    return rows.select([F.col(quoted(field.name)).cast(field.dataType) for field in schema])

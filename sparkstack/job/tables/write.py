@@ -1,0 +1,202 @@
+"""Replacing a whole table."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Iterator
+
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import ArrayType, MapType, StringType, StructField, StructType
+
+from sparkstack.engine.files import Files, is_hidden
+from sparkstack.errors import InputError
+from sparkstack.job.tables.places import described, iceberg_name, require_jars, stored_format
+from sparkstack.job.tables.spec import Format, Table, as_table, format_of_name
+from sparkstack.job.tables.sql import quoted, quoted_table
+from sparkstack.job.tables.staging import replacing
+
+# Text that starts with +, - or @ can do harm only by calling something, so -5, -a1b2 and @ann stay as they are.
+_FORMULA = r"(?s)^\s*(?:=|[-+@](?![\d.]+[eE]\+\d+$).*[(|!=+*&])"
+_MOMENT_FORMAT = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
+
+
+def write_table(rows: DataFrame, table: Table | str) -> None:
+    """Replace the table with `rows`. Until they are all written, the old ones stay."""
+    table, spark = as_table(table), rows.sparkSession
+    format_name = check_writable(spark, table)
+    rows = storable(rows, format_name)
+    files = Files(spark)
+    if format_name == "iceberg":
+        rows.writeTo(catalog_name(spark, table)).using("iceberg").createOrReplace()
+    elif format_name == "delta":
+        save_delta(rows.write.mode("overwrite").option("overwriteSchema", "true"), spark, table)
+    elif table.table:
+        _replace_catalog_table(rows, table, format_name)
+    else:
+        with replacing(files, str(table.path)) as staged:
+            if is_one_file(table):
+                _write_one_file(rows, table, format_name, staged)
+            else:
+                file_writer(rows, table, format_name).save(staged)
+
+
+def check_writable(spark: SparkSession, table: Table | str) -> Format:
+    """The format to write. Refuses a target that holds something else; call it before costly work."""
+    table = as_table(table)
+    if table.query or table.jdbc:
+        raise InputError(f"Cannot write to {table}. An output is a path or a catalog table.")
+    if table.encoding != "utf-8" or table.decimal == ",":
+        raise InputError(
+            f"Output is UTF-8 with decimal points. Remove `encoding` and `decimal` from {table}."
+        )
+    format_name = _path_format(Files(spark), table) if table.path else _catalog_format(spark, table)
+    require_jars(spark, table, format_name)
+    return format_name
+
+
+def is_one_file(table: Table) -> bool:
+    by_name = format_of_name(table.path or "")
+    return by_name in ("csv", "json") and table.format in (None, by_name)
+
+
+def catalog_name(spark: SparkSession, table: Table) -> str:
+    return quoted_table(table.table) if table.table else iceberg_name(spark, str(table.path))
+
+
+def save_delta(writer: DataFrameWriter, spark: SparkSession, table: Table) -> None:
+    if table.table:
+        writer.format("delta").saveAsTable(quoted_table(table.table))
+    else:
+        writer.format("delta").save(Files(spark).qualified(str(table.path)))
+
+
+def storable(rows: DataFrame, format_name: Format) -> DataFrame:
+    """Vectors as arrays, which every engine reads, and for CSV anything nested as JSON text."""
+
+    def stored(field: StructField) -> Column:
+        column = F.col(quoted(field.name))
+        if isinstance(field.dataType, VectorUDT):
+            column = F.when(column.isNotNull(), vector_to_array(column))
+        if format_name == "csv" and isinstance(field.dataType, VectorUDT | ArrayType | MapType | StructType):
+            column = F.to_json(column)
+        return column.alias(field.name)
+
+    return rows.select([stored(field) for field in rows.schema])
+
+
+def file_writer(rows: DataFrame, table: Table, format_name: Format) -> DataFrameWriter:
+    writer = rows.write.format(format_name)
+    if format_name in ("csv", "json"):
+        writer = writer.options(timestampFormat=f"{_MOMENT_FORMAT}XXX", timestampNTZFormat=_MOMENT_FORMAT)
+    if format_name == "json":
+        return writer.option("ignoreNullFields", False)
+    if format_name == "csv":
+        writer = writer.options(header=True, sep=_separator(table), escape='"')
+        return writer.options(ignoreLeadingWhiteSpace=False, ignoreTrailingWhiteSpace=False)
+    return writer
+
+
+def _separator(table: Table) -> str:
+    return table.separator or ("\t" if str(table.path).lower().endswith((".tsv", ".tsv.gz")) else ",")
+
+
+def _write_one_file(rows: DataFrame, table: Table, format_name: Format, target: str) -> None:
+    """Tasks write parts side by side, and the parts are joined; gzip members join like plain bytes."""
+    files, parts, head = Files(rows.sparkSession), f"{target}-parts", b""
+    if format_name == "csv":
+        head = _header(rows.columns, table)
+        rows = _without_formulas(rows) if table.escape_formulas else rows
+    is_gzip = str(table.path).endswith(".gz")
+    writer = file_writer(rows, table, format_name).option("header", False)
+    writer.option("compression", "gzip" if is_gzip else "none").save(parts)
+    files.join(target, gzip.compress(head, mtime=0) if is_gzip else head, files.data_files(parts))
+
+
+def _header(names: list[str], table: Table) -> bytes:
+    line = io.StringIO()
+    cells = [f"'{name}" if table.escape_formulas and re.match(_FORMULA, name) else name for name in names]
+    csv.writer(line, delimiter=_separator(table), lineterminator="\n").writerow(cells)
+    return line.getvalue().encode()
+
+
+def _without_formulas(rows: DataFrame) -> DataFrame:
+    def inert(column: Column) -> Column:
+        return F.when(column.rlike(_FORMULA), F.concat(F.lit("'"), column)).otherwise(column)
+
+    texts = [field.name for field in rows.schema if isinstance(field.dataType, StringType)]
+    return rows.withColumns({name: inert(F.col(quoted(name))) for name in texts})
+
+
+def _path_format(files: Files, table: Table) -> Format:
+    path = str(table.path)
+    wanted = table.format or format_of_name(path)
+    if not files.exists(path):
+        return wanted or "parquet"
+    found = stored_format(files, path)
+    format_name = wanted or found or "parquet"
+    if not files.is_folder(path):
+        is_table = format_of_name(path) == found == format_name or not files.read(path, 1)
+    elif found in ("delta", "iceberg"):
+        is_table = found == format_name
+    else:
+        is_table = next(_strangers(files, path, format_name), None) is None
+    if not is_table:
+        raise InputError(
+            f"{path} holds something other than a {format_name} table, and writing would replace it. "
+            "Choose another output, or remove it yourself."
+        )
+    return format_name
+
+
+def _strangers(files: Files, folder: str, format_name: Format) -> Iterator[str]:
+    """What the folder holds beyond the part files and partition folders that Spark writes."""
+    for name in files.names(folder):
+        if name.startswith("part-") and format_of_name(name) == format_name:
+            continue
+        if is_hidden(name):
+            if not re.match(
+                r"_SUCCESS|_(committed|started)_|\.DS_Store|\..*\.(crc|previous|staging-\w+)$", name
+            ):
+                yield name
+        elif "=" in name and files.is_folder(f"{folder}/{name}"):
+            yield from _strangers(files, f"{folder}/{name}", format_name)
+        else:
+            yield name
+
+
+def _catalog_format(spark: SparkSession, table: Table) -> Format:
+    name = catalog_name(spark, table)
+    if not spark.catalog.tableExists(name):
+        return table.format or "parquet"
+    details = described(spark, name)
+    provider = details.get("Provider", "view").lower()
+    if provider == "view" or details.get("Type") == "VIEW":
+        raise InputError(f"{table} is a view, which cannot be written. Choose another output.")
+    if provider in ("delta", "iceberg"):
+        return "delta" if provider == "delta" else "iceberg"
+    if table.format in ("delta", "iceberg"):
+        raise InputError(f"{table} is stored as {provider}, not {table.format}. Choose another output.")
+    return table.format or ("orc" if "orc" in provider + details.get("Serde Library", "") else "parquet")
+
+
+def _replace_catalog_table(rows: DataFrame, table: Table, format_name: Format) -> None:
+    """Spark drops a table before it overwrites it, so write another and rename."""
+    spark, name = rows.sparkSession, catalog_name(rows.sparkSession, table)
+    staged, previous = (f"{name[:-1]}__sparkstack_{suffix}`" for suffix in ("staging", "previous"))
+    if spark.catalog.tableExists(previous) and not spark.catalog.tableExists(name):
+        spark.sql(f"ALTER TABLE {previous} RENAME TO {name}")
+    try:
+        file_writer(rows, table, format_name).mode("overwrite").saveAsTable(staged)
+        spark.sql(f"DROP TABLE IF EXISTS {previous}")
+        if spark.catalog.tableExists(name):
+            spark.sql(f"ALTER TABLE {name} RENAME TO {previous}")
+        spark.sql(f"ALTER TABLE {staged} RENAME TO {name}")
+        spark.sql(f"DROP TABLE IF EXISTS {previous}")
+    finally:
+        spark.sql(f"DROP TABLE IF EXISTS {staged}")
