@@ -151,6 +151,10 @@ class Step(Spec, ABC):
     def fit_apply(self, inputs: Matrix, target: Target, threads: int = 1) -> tuple[Transform, Matrix]:
         """The fitted step, and the matrix that the next step should train on."""
 
+    def fit(self, inputs: Matrix, target: Target, threads: int = 1) -> Transform:
+        """The fitted step alone, for a caller that needs no output for the training rows."""
+        return self.fit_apply(inputs, target, threads)[0]
+
 
 @record("constant")
 class ConstantModel(Model):

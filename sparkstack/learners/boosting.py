@@ -1,0 +1,193 @@
+"""What XGBoost and LightGBM have in common: their settings, their input and their early stopping."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from sparkstack.errors import InputError, suggest
+from sparkstack.learners.base import Learner, Model
+from sparkstack.learners.matrix import Matrix, Slot, Target, Task
+from sparkstack.learners.settings import require_number
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_matrix
+
+MAX_CATEGORIES = 1024
+LARGEST = np.float32(1e36)  # XGBoost refuses infinity, and doubles the largest value for its last bin edge
+
+
+def capped_dense(inputs: Matrix, max_categories: int) -> np.ndarray:
+    """The dense slots, finite, with the rarest categories of a many-valued slot sharing one code."""
+    caps = [max_categories - 1 if slot.categories > max_categories else LARGEST for slot in inputs.slots]
+    if all(cap == LARGEST for cap in caps) and not np.isinf(inputs.dense).any():
+        return inputs.dense
+    return np.clip(inputs.dense, -LARGEST, np.array(caps, np.float32))
+
+
+def joined(dense: np.ndarray, sparse: csr_matrix | None) -> np.ndarray | csr_matrix:
+    """One table for a library. The zeros of `dense` stay stored, as XGBoost reads absence as missing."""
+    if sparse is None:
+        return dense
+    from scipy.sparse import csr_matrix, hstack
+
+    rows, width = dense.shape
+    if not width:
+        return sparse
+    columns, starts = np.tile(np.arange(width, dtype=np.int32), rows), np.arange(rows + 1) * width
+    return hstack([csr_matrix((dense.ravel(), columns, starts), shape=dense.shape), sparse], format="csr")
+
+
+def column_runs(inputs: Matrix) -> list[tuple[str, int]]:
+    """Each input column with the number of table columns that it fills, in the order of `joined`."""
+    return [(slot.column, 1) for slot in inputs.slots] + [tuple(block) for block in inputs.blocks]  # type: ignore[misc]
+
+
+def by_column(gains: np.ndarray, runs: Sequence[tuple[str, int]]) -> dict[str, float]:
+    """Add up a number for each table column into one for each input column."""
+    totals: dict[str, float] = {}
+    start = 0
+    for column, width in runs:
+        totals[column] = totals.get(column, 0.0) + float(gains[start : start + width].sum())
+        start += width
+    return totals
+
+
+def aliases(names: str) -> dict[str, str]:
+    """Read `native=alias=alias` words as a map from every spelling to the native name."""
+    return {spelling: word.split("=")[0] for word in names.split() for spelling in word.split("=")}
+
+
+class TreeModel(Model):
+    """Boosted trees that can tell which leaves a row falls in."""
+
+    @abstractmethod
+    def nodes(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        """(rows, trees): the library's number for the node where each row ends."""
+
+    @abstractmethod
+    def node_values(self) -> list[np.ndarray]:
+        """For each tree, each node's output; NaN for a node that is not a leaf."""
+
+    @abstractmethod
+    def raw(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        """The base score plus the trees' outputs, before the link function."""
+
+
+class Plan(NamedTuple):
+    """The settings that steer training, as opposed to those handed to the library."""
+
+    n_estimators: int = 100
+    early_stopping_rounds: int = 0
+    refit: bool = False
+    max_categories: int = MAX_CATEGORIES
+
+
+class Booster(Learner):
+    """A boosting library under its own parameter names, and those of `Plan`."""
+
+    names: ClassVar[Mapping[str, str]]  # every accepted spelling, with its native name
+    per_column: ClassVar[Iterable[str]]  # parameters that only make sense with the real columns
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__(**params)
+
+    @property
+    def plan(self) -> Plan:
+        return Plan(**{name: value for name, value in self._native().items() if name in Plan._fields})
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The user's library parameters, under their native names."""
+        return {name: value for name, value in self._native().items() if name not in Plan._fields}
+
+    def _native(self) -> dict[str, Any]:
+        settings = {name: value for name, value in self.settings.items() if value is not None}
+        for name in settings:
+            if name not in self.names:
+                raise InputError(
+                    f"{type(self).__name__} takes no parameter {name!r}. {suggest(name, self.names)}"
+                )
+        return {self.names[name]: value for name, value in settings.items()}
+
+    def check(self, task: Task, weighted: bool) -> None:
+        title, plan = type(self).__name__, self.plan
+        for native, count in Counter(self.names.get(name, name) for name in self.settings).items():
+            if count > 1:
+                same = " and ".join(name for name in self.settings if self.names.get(name) == native)
+                raise InputError(f"{title}: {same} are one parameter. Give only one of them.")
+        require_number(self, "n_estimators", plan.n_estimators, 1, whole=True)
+        require_number(self, "early_stopping_rounds", plan.early_stopping_rounds, 0, whole=True)
+        require_number(self, "max_categories", plan.max_categories, 2, whole=True)
+        self._try_values(task)
+
+    def _try_values(self, task: Task) -> None:
+        """The library is the judge of its values, so let it grow one tiny round."""
+        classes = {"regression": 0, "binary": 2, "multiclass": 3}[task]
+        inputs = Matrix(np.arange(60, dtype=np.float32)[:, None], (Slot("x", "x"),))
+        target = Target(np.arange(60.0) % classes if classes else np.linspace(0.1, 0.9, 60), task, classes)
+        given = {name: value for name, value in self.given.items() if name not in self.per_column}
+        try:
+            predictions = type(self)(**given, n_estimators=1).fit(inputs, target).predict(inputs)
+        except self._refusals() as error:
+            reason = str(error).split("Stack trace")[0].strip()
+            raise InputError(f"{self!r} cannot fit a {task} label: {reason} Change that setting.") from None
+        if predictions.size != len(target) * target.width or (
+            classes and not _are_probabilities(predictions)
+        ):
+            raise InputError(f"{self!r} gives no probabilities for a {task} label. Leave out `objective`.")
+
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+        return self.fit_trees(inputs, target, threads)
+
+    def fit_trees(self, inputs: Matrix, target: Target, threads: int = 1) -> TreeModel:
+        """Like `fit`, but trees for every class even where the rows lack some."""
+        plan, rounds = self.plan, self.plan.n_estimators
+        split = stopping_split(target) if plan.early_stopping_rounds else None
+        if split is not None:
+            model, rounds = self._train(inputs, target, rounds, split, threads)
+            if not plan.refit:
+                return model
+        return self._train(inputs, target, rounds, None, threads)[0]
+
+    def _rounds_run(self) -> float:
+        """How many rounds to expect: early stopping mostly ends a run once the steps add up to about 15."""
+        plan = self.plan
+        if not plan.early_stopping_rounds:
+            return plan.n_estimators
+        best = min(plan.n_estimators, 15 / self.given.get("learning_rate", 0.1))
+        return min(plan.n_estimators, best + plan.early_stopping_rounds) + plan.refit * best
+
+    @abstractmethod
+    def _refusals(self) -> tuple[type[Exception], ...]:
+        """What the library raises for a bad value."""
+
+    @abstractmethod
+    def _train(
+        self, inputs: Matrix, target: Target, rounds: int, split: Split | None, threads: int
+    ) -> tuple[TreeModel, int]:
+        """The model and its rounds: the best ones on the held rows of `split`, or all without it."""
+
+
+class Split(NamedTuple):
+    train: np.ndarray
+    held: np.ndarray
+
+
+def stopping_split(target: Target) -> Split | None:
+    """The rows for early stopping, or None where there are too few to spare any."""
+    split = Split(*target.inner_split())
+    if not (len(split.train) and len(split.held)):
+        return None
+    if target.classes and any(np.ptp(target.values[rows]) == 0 for rows in split):
+        return None
+    return split
+
+
+def _are_probabilities(predictions: np.ndarray) -> bool:
+    inside = bool(((predictions > 0) & (predictions < 1)).all())
+    return inside and (predictions.ndim == 1 or np.allclose(predictions.sum(axis=1), 1, atol=1e-4))

@@ -1,0 +1,94 @@
+"""Steps and a learner, fitted whole inside each fold."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Hashable, Sequence
+from functools import cached_property, partial
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from sparkstack.errors import InputError
+from sparkstack.learners.base import Learner, Model, Shape, Step, Transform
+from sparkstack.learners.columns import Addition
+from sparkstack.learners.matrix import Matrix, Target, Task
+from sparkstack.records import dumps, record
+
+
+@runtime_checkable
+class Reshapes(Protocol):
+    """A step that can tell the size of its output, so that the cost of what follows is known."""
+
+    def shape_after(self, shape: Shape) -> Shape: ...
+
+
+class Chain(Learner):
+    """`Chain(step, ..., learner)`: each part trains on the output of the one before.
+
+    This is how a step that reads the label stays leak-free. Chains that start with equal steps, and are
+    fitted on one `Matrix`, run those steps once.
+    """
+
+    def __init__(self, *parts: Step | Learner, steps: Sequence[Step | Learner] = ()) -> None:
+        every = [*parts, *steps] if isinstance(steps, list | tuple) else [steps]
+        leading = [part for part in every[:-1] if isinstance(part, Step)]
+        if not every or len(leading) != len(every) - 1 or not isinstance(every[-1], Learner):
+            raise InputError(
+                f"A Chain is steps, then one learner, as in Chain(TargetRates(), LightGBM()), not {every}."
+            )
+        super().__init__(steps=every)
+        self.steps, self.learner = leading, every[-1]
+
+    def __repr__(self) -> str:
+        return f"Chain({', '.join(map(repr, self.settings['steps']))})"
+
+    def check(self, task: Task, weighted: bool) -> None:
+        for part in self.settings["steps"]:
+            part.check(task, weighted)
+
+    def cost(self, shape: Shape) -> float:
+        seconds = 0.0
+        for step in self.steps:
+            seconds += step.cost(shape)
+            shape = step.shape_after(shape) if isinstance(step, Reshapes) else shape
+        return seconds + self.learner.cost(shape)
+
+    @property
+    def shares(self) -> Hashable:
+        return _key(self.steps[0]) if self.steps else self.learner.shares
+
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+        transforms = []
+        for step in self.steps:
+            transform, inputs = inputs.shared(_key(step), partial(step.fit_apply, inputs, target, threads))
+            transforms.append(transform)
+        return ChainModel(transforms, self.learner.fit(inputs, target, threads))
+
+
+def _key(step: Step) -> str:
+    return json.dumps(step.to_json(), sort_keys=True)
+
+
+@record("chain")
+class ChainModel(Model):
+    transforms: list[Transform]
+    model: Model
+
+    @cached_property
+    def _fingerprints(self) -> list[bytes]:
+        """Equal for transforms that were fitted once and saved in several chains."""
+        return [hashlib.sha256(dumps(transform)).digest() for transform in self.transforms]
+
+    def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        for transform, fingerprint in zip(self.transforms, self._fingerprints, strict=True):
+            inputs = inputs.shared(fingerprint, partial(transform.apply, inputs, threads))
+        return self.model.predict(inputs, threads)
+
+    def importance(self) -> dict[str, float]:
+        importance = self.model.importance()
+        for transform in reversed(self.transforms):
+            if isinstance(transform, Addition):
+                importance = transform.credit(importance)
+        return importance

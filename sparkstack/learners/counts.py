@@ -1,0 +1,76 @@
+"""How common a row's categories are."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from sparkstack.learners.base import Shape, Transform
+from sparkstack.learners.columns import Keep
+from sparkstack.learners.crosses import MAX_CROSSES, CrossStep, KeyTable, cross_keys, distinct, fewest_rows
+from sparkstack.learners.matrix import Matrix, Target
+
+TIME_FOLDS = 10
+
+
+class Counts(CrossStep):
+    """log(1 + the number of training rows that share a row's value), by column, pair and triple.
+
+    A new row is not among the rows counted, so a training row does not count itself either, nor its group.
+    Under time folds it counts earlier rows, scaled up to the whole period, and the first rows get NaN.
+    """
+
+    def __init__(
+        self,
+        columns: Sequence[str] | None = None,
+        crosses: int = 1,
+        max_crosses: int = MAX_CROSSES,
+        keep: Keep = True,
+    ) -> None:
+        super().__init__(columns, crosses, max_crosses, keep)
+
+    def _width(self, shape: Shape) -> int:
+        return 1
+
+    def fit_apply(self, inputs: Matrix, target: Target, threads: int = 1) -> tuple[Transform, Matrix]:
+        crosses, others = self.chosen(inputs), OtherRows(target)
+        tables, parts = [], []
+        for cross, keys in zip(crosses, cross_keys(inputs, crosses), strict=True):
+            places, keys = distinct(keys)
+            rows, totals = np.bincount(places), np.bincount(places, target.weights)
+            fewest = fewest_rows(rows, cross, len(crosses), 1)
+            stored = rows >= fewest
+            tables.append(KeyTable(list(cross), keys[stored], _logged(np.append(totals[stored], 0))))
+            parts.append(_logged(others.count(places, totals) * (rows > fewest)[places]))
+        fitted = self.fitted(inputs, tables, ["log_count"])
+        return fitted, fitted.after_kept(inputs, fitted.matrix(parts, len(inputs)))
+
+
+def _logged(counts: np.ndarray) -> np.ndarray:
+    return np.log1p(counts.astype(np.float32))[:, None]
+
+
+class OtherRows:
+    """Counts for training rows, over the rows that the fold scheme would let each of them learn from."""
+
+    def __init__(self, target: Target) -> None:
+        self.weights = np.ones(len(target)) if target.weights is None else target.weights
+        self.periods = [] if target.times is None else target.inner_folds(TIME_FOLDS)
+        self.groups = None if target.groups is None else distinct(target.groups)[0]
+
+    def count(self, places: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        if self.periods:
+            return self._earlier(places, len(totals))
+        if self.groups is None:
+            return totals[places] - self.weights
+        within_group = distinct(self.groups * len(totals) + places)[0]
+        return totals[places] - np.bincount(within_group, self.weights)[within_group]
+
+    def _earlier(self, places: np.ndarray, keys: int) -> np.ndarray:
+        counts = np.full(len(places), np.nan)
+        for train, held in self.periods:
+            if len(train):
+                earlier = np.bincount(places[train], self.weights[train], keys)
+                counts[held] = earlier[places[held]] * (len(places) / len(train))
+        return counts
