@@ -42,7 +42,7 @@ class Penalty(NamedTuple):
 class _Quadratic:
     """A model of the smooth part's Hessian: a scaled base matrix, corrected by the latest steps."""
 
-    def __init__(self, curvature: Curvature, l2: np.ndarray) -> None:
+    def __init__(self, curvature: Curvature, l2: np.ndarray, scale: float = 1.0) -> None:
         from scipy.linalg import cho_factor
 
         self.head = head = curvature.blocks.shape[1]
@@ -54,7 +54,7 @@ class _Quadratic:
         np.einsum("kjj->kj", self.blocks)[:] = self.diagonal[:, :head]
         self.factors = [cho_factor(block, check_finite=False) for block in self.blocks]
         self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=MEMORY)
-        self.scale = 1.0
+        self.scale = scale
 
     def learn(self, step: np.ndarray, change: np.ndarray) -> None:
         product = float(np.vdot(step, change))
@@ -133,18 +133,17 @@ def minimise(
         step, promised = _propose(model, point, penalty)
         if promised <= tolerance * (objective + 1e-6):
             break
-        # The curvature has changed if the objective has.
-        curved = objective - promised / 2 < 0.9 * measured_at
+        # The curvature changes when the objective does. Measuring is dear, so only on a step likely to hold.
+        curved = objective - min(promised / 2, 0.05 * objective) < 0.9 * measured_at
         found = _search(evaluate, point, penalty, step, promised, curved)
         if found is None:
             break
         objective = found.loss + penalty.of(found.coefficients)
         if found.curvature is not None:
             curvature, measured_at = found.curvature, objective
-            model = _Quadratic(curvature, penalty.l2)
-        else:
-            moved = found.coefficients - point.coefficients
-            model.learn(moved, found.gradient - point.gradient + penalty.l2 * moved)
+            model = _Quadratic(curvature, penalty.l2, model.scale)
+        moved = found.coefficients - point.coefficients
+        model.learn(moved, found.gradient - point.gradient + penalty.l2 * moved)
         point = found
     return point._replace(curvature=curvature)
 
@@ -171,7 +170,7 @@ def _search(
     """Backtrack along `step`; None once the gain is lost in rounding."""
     objective, length = point.loss + penalty.of(point.coefficients), 1.0
     while True:
-        trial = evaluate(point.coefficients + length * step, curved)
+        trial = evaluate(point.coefficients + length * step, curved and length == 1)
         rise = trial.loss + penalty.of(trial.coefficients) - objective
         if rise <= -1e-4 * length * promised:
             return trial

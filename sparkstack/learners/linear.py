@@ -15,7 +15,7 @@ from sparkstack.kernels.threads import serial_blas
 from sparkstack.learners.base import Learner, Model, Shape
 from sparkstack.learners.design import Design, Reduce, one_shard
 from sparkstack.learners.matrix import Matrix, Target, Task
-from sparkstack.learners.objective import Objective, Problem, margins
+from sparkstack.learners.objective import Objective, Problem
 from sparkstack.learners.settings import require_number
 from sparkstack.records import record
 
@@ -30,7 +30,7 @@ class LinearModel(Model):
     alpha: float  # the penalty that was given or chosen
 
     def margins(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
-        return self.design.apply(lambda encoded: margins(encoded, self.columns), inputs, threads)
+        return self.design.apply(self.design.multiplier(inputs, self.columns), len(inputs), threads)
 
     def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
         return link(self.task, self.margins(inputs, threads))
@@ -40,12 +40,12 @@ class LinearModel(Model):
 
 
 class LinearFit:
-    """The work that all penalties share on one set of rows: the design, its encoding and a starting point."""
+    """The work that all penalties share on one set of rows: the design and a starting point."""
 
     def __init__(self, inputs: Matrix, target: Target, design: Design, threads: int, reduce: Reduce) -> None:
         self.target = target
         self.centre, self.spread = label_scale(target, reduce)
-        labels = (target.values - self.centre) / self.spread
+        labels = ((target.values - self.centre) / self.spread).astype(np.float32)
         # A matrix of its own, or the given one's cache would hold itself and outlive its last use.
         self.problem = Problem(
             design,
@@ -89,7 +89,7 @@ def label_scale(target: Target, reduce: Reduce = one_shard) -> tuple[float, floa
 
 def solve(objective: Objective, start: Point, penalty: Penalty) -> np.ndarray:
     """Final coefficients. Many rows make passes dear, and sampling error dwarfs the last digits anyway."""
-    tolerance = float(np.clip(1e-11 * objective.count, 1e-8, 2e-6))
+    tolerance = float(np.clip(3e-11 * objective.count, 1e-8, 3e-5))
     return minimise(objective.evaluate, start, penalty, tolerance).coefficients
 
 

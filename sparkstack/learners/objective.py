@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +14,6 @@ from sparkstack.kernels.threads import map_in_order
 from sparkstack.learners.design import Design, Encoded, Reduce, one_shard
 from sparkstack.learners.matrix import Matrix
 
-KEPT_BYTES = 2**28  # of encoded chunks; the others are encoded again on each pass
 PILOT_ROWS = 30_000
 
 
@@ -23,7 +23,7 @@ class Problem:
 
     design: Design
     inputs: Matrix
-    labels: np.ndarray
+    labels: np.ndarray  # float32
     weights: np.ndarray | None
     loss: Loss
     outputs: int
@@ -54,8 +54,6 @@ class Objective:
         self.chunks = problem.design.chunks(rows, problem.outputs)
         weight = len(rows) if problem.weights is None else problem.weights[rows].sum()
         self.count, self.weight = problem.reduce(np.array([len(rows), weight], dtype=np.float64)).tolist()
-        self._kept: dict[int, tuple[Encoded, np.ndarray, np.ndarray]] = {}
-        self._kept_bytes = 0
 
     def start(self) -> Point:
         """A point to fit any penalty from: a fit on a sample where rows are many, otherwise zero."""
@@ -68,18 +66,18 @@ class Objective:
 
     def evaluate(self, coefficients: np.ndarray, curved: bool = False) -> Point:
         """One pass over the rows, and one `reduce`."""
-        outputs, head, size = self.problem.outputs, self.problem.head, coefficients.size
-        columns = np.ascontiguousarray(coefficients.T, dtype=np.float32)
+        problem, size = self.problem, coefficients.size
+        outputs, head = problem.outputs, problem.head
+        multiply = problem.design.multiplier(problem.inputs, np.ascontiguousarray(coefficients.T, np.float32))
         sums = np.zeros(1 + size + curved * (size + outputs * head * head))
-        numbers = range(len(self.chunks))
-        for parts in map_in_order(lambda n: self._sums(n, columns, curved), numbers, self.problem.threads):
-            end = 0
-            for part in parts:
-                sums[end : end + part.size] += part.ravel()
-                end += part.size
-        loss, gradient, diagonal, blocks = np.split(
-            self.problem.reduce(sums) / self.count, [1, 1 + size, 1 + 2 * size]
-        )
+        totals = np.split(sums, [1, 1 + size, 1 + 2 * size])
+        for parts in map_in_order(
+            lambda rows: self._sums(rows, multiply, curved), self.chunks, problem.threads
+        ):
+            for total, part in zip(totals, parts, strict=False):
+                total += part.ravel()
+        sums[:] = problem.reduce(sums) / self.count
+        loss, gradient, diagonal, blocks = totals
         curvature = None
         if curved:
             curvature = Curvature(blocks.reshape(outputs, head, head), diagonal.reshape(-1, outputs).T.copy())
@@ -88,60 +86,33 @@ class Objective:
             sampled += np.maximum(curvature.diagonal[:, :head] - 1.5 * sampled, 0)
         return Point(coefficients, float(loss[0]), gradient.reshape(-1, outputs).T.copy(), curvature)
 
-    def _chunk(self, number: int) -> tuple[Encoded, np.ndarray, np.ndarray]:
-        """A chunk's design, labels, and weights scaled to a mean of 1 over all rows."""
-        if number in self._kept:
-            return self._kept[number]
-        problem, rows = self.problem, self.chunks[number]
-        encoded = problem.design.encode(problem.inputs, rows)
-        weights = (
-            np.ones(len(rows))
-            if problem.weights is None
-            else problem.weights[rows] * self.count / self.weight
-        )
-        chunk = encoded, problem.labels[rows].astype(np.float32), weights.astype(np.float32)[:, None]
-        if self._kept_bytes < KEPT_BYTES:
-            self._kept[number] = chunk
-            self._kept_bytes += encoded.numbers.nbytes + 16 * encoded.indicators.nnz + 12 * len(rows)
-        return chunk
-
-    def _sums(self, number: int, columns: np.ndarray, curved: bool) -> list[np.ndarray]:
-        encoded, labels, weights = self._chunk(number)
-        losses, slopes, curvatures = self.problem.loss(margins(encoded, columns), labels)
-        sums = [np.sum(losses * weights[:, 0], dtype=np.float64), *_column_sums(encoded, slopes * weights)]
-        if curved and len(labels):
-            curvatures = np.maximum(curvatures, 1e-6) * weights
-            sparse = encoded.indicators
-            squares = type(sparse)((sparse.data**2, sparse.indices, sparse.indptr), shape=sparse.shape)
-            sums += _column_sums(Encoded(encoded.numbers**2, squares), curvatures)
-            sums.append(self._blocks(encoded, curvatures))
+    def _sums(
+        self, rows: np.ndarray, multiply: Callable[[np.ndarray], np.ndarray], curved: bool
+    ) -> list[np.ndarray]:
+        """One chunk's loss and gradient, and if `curved` its Hessian's diagonal and head blocks."""
+        problem = self.problem
+        losses, slopes, curvatures = problem.loss(multiply(rows), problem.labels[rows])
+        curvatures = np.maximum(curvatures, 1e-6)
+        if problem.weights is not None:
+            weights = (problem.weights[rows, None] * (self.count / self.weight)).astype(np.float32)
+            losses, slopes, curvatures = losses * weights[:, 0], slopes * weights, curvatures * weights
+        sums = [losses.sum(dtype=np.float64), problem.design.sums(problem.inputs, rows, slopes)]
+        if curved and len(rows):
+            sums += [problem.design.sums(problem.inputs, rows, curvatures, 2), self._blocks(rows, curvatures)]
         return sums
 
-    def _blocks(self, encoded: Encoded, curvatures: np.ndarray) -> np.ndarray:
+    def _blocks(self, rows: np.ndarray, curvatures: np.ndarray) -> np.ndarray:
         """Each output's Hessian over the head columns, from rows drawn in proportion to their curvature."""
         head, outputs = self.problem.head, self.problem.outputs
         wanted = max(min(self.count / 16, 2**15), 16 * head, 4096) / outputs**0.5
-        draws = int(np.ceil(wanted * len(curvatures) / self.count))
+        draws = int(np.ceil(wanted * len(rows) / self.count))
         blocks = np.empty((outputs, head, head), dtype=np.float32)
-        for output, masses in enumerate(curvatures.T):
-            rows, masses = _draw(masses, draws)
-            sample = _leading_columns(encoded, rows, head)
+        for output, all_masses in enumerate(curvatures.T):
+            drawn, masses = _draw(all_masses, draws)
+            sample = _leading_columns(self.problem.design.encode(self.problem.inputs, rows[drawn]), head)
             sample *= np.sqrt(masses, dtype=np.float32)[:, None]
             np.matmul(sample.T, sample, out=blocks[output])
         return blocks
-
-
-def margins(encoded: Encoded, columns: np.ndarray) -> np.ndarray:
-    """(rows, outputs) raw outputs, for (1 + design.width, outputs) coefficients."""
-    split = 1 + encoded.numbers.shape[1]
-    result = encoded.indicators @ columns[split:]
-    result += encoded.numbers @ columns[1:split]
-    result += columns[0]
-    return result
-
-
-def _column_sums(encoded: Encoded, values: np.ndarray) -> list[np.ndarray]:
-    return [values.sum(axis=0), encoded.numbers.T @ values, encoded.indicators.T @ values]
 
 
 def _draw(masses: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:
@@ -154,8 +125,9 @@ def _draw(masses: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:
     return rows, repeats * share
 
 
-def _leading_columns(encoded: Encoded, rows: np.ndarray, head: int) -> np.ndarray:
-    parts = [np.ones((len(rows), 1), dtype=np.float32), encoded.numbers[rows, : head - 1]]
-    if (rest := head - 1 - encoded.numbers.shape[1]) > 0:
-        parts.append(encoded.indicators[rows][:, :rest].toarray())
+def _leading_columns(encoded: Encoded, head: int) -> np.ndarray:
+    numbers, indicators = encoded
+    parts = [np.ones((len(numbers), 1), dtype=np.float32), numbers[:, : head - 1]]
+    if (rest := head - 1 - numbers.shape[1]) > 0:
+        parts.append(indicators[:, :rest].toarray())
     return np.hstack(parts)
