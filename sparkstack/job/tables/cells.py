@@ -25,11 +25,10 @@ _SAFE_TYPES = ("string", "double", "float", "date", "timestamp", "timestamp_ntz"
 
 def count_shapes(cells: DataFrame, names: Sequence[str]) -> dict[str, dict[str, int]]:
     """For each named text column, how many cells have each shape."""
-    counts: dict[str, dict[str, int]] = {name: {} for name in names}
-    if names:
-        shaped = _stacked(cells, [quoted(name) for name in names]).select("pos", _shape().alias("shape"))
-        for position, shape, count in shaped.groupBy("pos", "shape").count().collect():
-            counts[names[position]][shape] = count
+    counts = _count(cells, names, _shape(F.lit("spelled")))
+    # The rules for dates in other spellings than ISO's are slow to compile, and few files need them.
+    if spelled := [name for name in names if "spelled" in counts[name]]:
+        counts |= _count(cells, spelled, _shape(_spelled_shape()))
     return counts
 
 
@@ -46,27 +45,39 @@ def parse_cells(
     )
 
 
+def _count(cells: DataFrame, names: Sequence[str], shape: Column) -> dict[str, dict[str, int]]:
+    counts: dict[str, dict[str, int]] = {name: {} for name in names}
+    if names:
+        stacked = _stacked(cells, [quoted(name) for name in names])
+        for position, found, count in stacked.groupBy("pos", shape.alias("shape")).count().collect():
+            counts[names[position]][found] = count
+    return counts
+
+
 def _stacked(cells: DataFrame, expressions: Sequence[str]) -> DataFrame:
     """One row per filled cell, so that the plan holds the rules once and not once per column."""
     return cells.selectExpr(f"posexplode(array({', '.join(expressions)})) AS (pos, cell)").where("cell != ''")
 
 
 def _example(cells: DataFrame, name: str, shapes: Collection[str]) -> str:
-    return _stacked(cells, [quoted(name)]).where(_shape().isin(*shapes)).head(1)[0].cell[:80]
+    shape = _shape(_spelled_shape())
+    return _stacked(cells, [quoted(name)]).where(shape.isin(*shapes)).head(1)[0].cell[:80]
 
 
-def _shape() -> Column:
+def _shape(spelled: Column) -> Column:
     cell = F.col("cell")
     whole = F.when(F.expr("length(cell) < 19 OR try_cast(cell AS bigint) IS NOT NULL"), "whole")
     number = F.when(cell.rlike(_signed(NUMBER_PATTERNS["whole"])), whole.otherwise("huge"))
     for shape, pattern in list(NUMBER_PATTERNS.items())[1:]:
         number = number.when(cell.rlike(_signed(pattern)), shape)
     days = "|".join((_YEAR_FIRST, _YEAR_LAST, _SHORT_YEAR, _DAY_THEN_NAME, _NAME_THEN_DAY))
+    is_iso = F.expr("cell RLIKE '^[0-9]{4}-' AND try_cast(cell AS timestamp) IS NOT NULL")
+    moment = F.when(is_iso, F.when(cell.contains(":"), "ymd+time").otherwise("ymd")).otherwise(spelled)
     return (
         F.when(cell.rlike(_signed("|".join(NUMBER_PATTERNS.values()))), number)
         .when(cell.isin(*MARKERS), "marker")
         .when(cell.rlike(r"^(?i:true|false)\z"), "boolean")
-        .when(cell.rlike(rf"^(?:{days}){_TIME}?\z"), _moment_shape())
+        .when(cell.rlike(rf"^(?:{days}){_TIME}?\z"), moment)
         .otherwise("text")
     )
 
@@ -75,14 +86,13 @@ def _signed(pattern: str) -> str:
     return rf"^[-+\u2212]?(?:{pattern})\z"
 
 
-def _moment_shape() -> Column:
+def _spelled_shape() -> Column:
     def parses(order: str) -> Column:
         return F.expr(f"try_cast({_iso('cell', order)} AS timestamp) IS NOT NULL")
 
     cell = F.col("cell")
     day = (
-        F.when(F.expr(r"cell RLIKE '^[0-9]{4}-' AND try_cast(cell AS timestamp) IS NOT NULL"), "ymd")
-        .when(cell.rlike(r"^\d{4}|[A-Za-z]{3}.*\d"), F.when(parses("dmy"), "named"))
+        F.when(cell.rlike(r"^\d{4}|[A-Za-z]{3}.*\d"), F.when(parses("dmy"), "named"))
         .when(parses("dmy"), F.when(parses("mdy") & ~cell.contains("."), "dmy_or_mdy").otherwise("dmy"))
         .when(parses("mdy"), "mdy")
     )

@@ -15,9 +15,9 @@ from sparkstack.job.tables.sql import quoted
 from sparkstack.job.tables.staging import replacing
 from sparkstack.job.tables.write import (
     catalog_name,
-    check_writable,
     file_writer,
     is_one_file,
+    output_format,
     save_delta,
     storable,
 )
@@ -46,7 +46,7 @@ def check_daily(spark: SparkSession, table: Table, column: str) -> Format:
         raise InputError(f"{column!r} cannot name a partition. Use letters, digits and underscores.")
     if is_one_file(table):
         raise InputError(f"{table} is one file, which has no partitions. Name a folder, and set `format`.")
-    format_name = check_writable(spark, table)
+    format_name = output_format(spark, table)
     if _exists(spark, table) and not _is_daily(spark, table, format_name, column):
         raise InputError(
             f"{table} is not partitioned by the date column {column!r}, so one day cannot be replaced alone. "
@@ -111,6 +111,8 @@ def _replace_catalog_day(rows: DataFrame, table: Table, format_name: Format, col
     partition = f"PARTITION ({quoted(column)} = '{day.isoformat()}')"
     spark.sql(f"ALTER TABLE {name} ADD IF NOT EXISTS {partition}")
     folder = described(spark, f"{name} {partition}")["Location"]
+    if f"{details['Location']}/".startswith(f"{folder}/"):
+        raise InputError(f"The partition for {day} of {table} lies in the whole table's folder. Move it.")
     _replace_folder(_conformed(rows, name).drop(column), table, format_name, folder)
     spark.catalog.refreshTable(name)
 

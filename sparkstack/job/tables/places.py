@@ -54,7 +54,8 @@ def described(spark: SparkSession, name: str) -> dict[str, str]:
     rows = spark.sql(f"DESCRIBE TABLE EXTENDED {name}").collect()
     headings = [row[0] for row in rows]
     start = next((at for at, text in enumerate(headings) if text.startswith("# Detailed")), len(rows))
-    return {row[0]: row[1] for row in rows[start:]}
+    # The first of each key counts: a partition's details are followed by its table's.
+    return {row[0]: row[1] for row in reversed(rows[start:])}
 
 
 def refuse_overlap(spark: SparkSession, output: Table | str, inputs: Iterable[Table | str | None]) -> None:

@@ -31,16 +31,16 @@ _FORMAT_OF_SUFFIX: dict[str, Format] = {
 _SECRET_IN_URL = re.compile(r"(?i)(password|pwd|secret|token)\w*\s*=|//[^/@;?]*:[^/@;?]*@|:thin:[^@]+/[^@]+@")
 
 _DELTA = {
-    "3.5": "io.delta:delta-spark_2.12:3.3.2",
-    "4.0": "io.delta:delta-spark_4.0_2.13:4.1.0",
-    "4.1": "io.delta:delta-spark_4.1_2.13:4.1.0",
+    "3.5": "io.delta:delta-spark_2.12:3.3.3",
+    "4.0": "io.delta:delta-spark_4.0_2.13:4.4.1",
+    "4.1": "io.delta:delta-spark_4.1_2.13:4.4.1",
 }
 _ICEBERG = {
     "3.5": "org.apache.iceberg:iceberg-spark-runtime-3.5_2.12:1.11.0",
     "4.0": "org.apache.iceberg:iceberg-spark-runtime-4.0_2.13:1.11.0",
     "4.1": "org.apache.iceberg:iceberg-spark-runtime-4.1_2.13:1.11.0",
 }
-_POSTGRESQL = "org.postgresql:postgresql:42.7.7"
+_POSTGRESQL = "org.postgresql:postgresql:42.7.15"
 
 
 class Database(BaseModel):

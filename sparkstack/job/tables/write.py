@@ -21,7 +21,7 @@ from sparkstack.job.tables.spec import Format, Table, as_table, format_of_name
 from sparkstack.job.tables.sql import quoted, quoted_table
 from sparkstack.job.tables.staging import replacing
 
-# Text that starts with +, - or @ can do harm only by calling something, so -5, -a1b2 and @ann stay as they are.
+# After +, - or @ only an operator or a call makes a formula, so -5, -a1b2 and @ann stay as they are.
 _FORMULA = r"(?s)^\s*(?:=|[-+@](?![\d.]+[eE]\+\d+$).*[(|!=+*&])"
 _MOMENT_FORMAT = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
 
@@ -49,6 +49,13 @@ def write_table(rows: DataFrame, table: Table | str) -> None:
 def check_writable(spark: SparkSession, table: Table | str) -> Format:
     """The format to write. Refuses a target that holds something else; call it before costly work."""
     table = as_table(table)
+    format_name = output_format(spark, table)
+    if table.table and format_name not in ("delta", "iceberg"):
+        _refuse_managed_elsewhere(spark, table)
+    return format_name
+
+
+def output_format(spark: SparkSession, table: Table) -> Format:
     if table.query or table.jdbc:
         raise InputError(f"Cannot write to {table}. An output is a path or a catalog table.")
     if table.encoding != "utf-8" or table.decimal == ",":
@@ -183,6 +190,19 @@ def _catalog_format(spark: SparkSession, table: Table) -> Format:
     if table.format in ("delta", "iceberg"):
         raise InputError(f"{table} is stored as {provider}, not {table.format}. Choose another output.")
     return table.format or ("orc" if "orc" in provider + details.get("Serde Library", "") else "parquet")
+
+
+def _refuse_managed_elsewhere(spark: SparkSession, table: Table) -> None:
+    """Replacing a table by another would lose a location or a layout that someone chose."""
+    name = catalog_name(spark, table)
+    if spark.catalog.tableExists(name) and (
+        described(spark, name).get("Type") == "EXTERNAL"
+        or any(column.isPartition for column in spark.catalog.listColumns(name))
+    ):
+        raise InputError(
+            f"{table} is an external or partitioned table, and writing would replace its definition. "
+            "Write to a new table, or drop this one yourself."
+        )
 
 
 def _replace_catalog_table(rows: DataFrame, table: Table, format_name: Format) -> None:

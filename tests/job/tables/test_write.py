@@ -1,0 +1,94 @@
+import csv
+import gzip
+from datetime import date
+
+import pytest
+from pyspark.ml.functions import array_to_vector
+
+from sparkstack.engine.files import Files
+from sparkstack.errors import InputError
+from sparkstack.job.tables import read_table, refuse_overlap, replace_day, write_table
+
+
+@pytest.mark.parametrize("name", ["out", "out.orc", "out.csv", "out.jsonl.gz"])
+def test_a_table_is_replaced_and_survives_a_failed_write(spark, tmp_path, name):
+    path = str(tmp_path / name)
+    rows = spark.sql(
+        """SELECT 9007199254740993 + id AS id, '007' AS `a.b`, 'x,"y"\nz' AS text, 0.1D AS p,
+        TIMESTAMP '2026-01-02 03:04:05.678901' AS at FROM range(0, 3, 1, 2)"""
+    )
+    write_table(spark.range(5), path)
+    write_table(rows, path)
+    with pytest.raises(Exception, match="out of luck"):
+        write_table(spark.range(2).selectExpr("CAST(raise_error('out of luck') AS int) AS id"), path)
+    found = read_table(spark, path).collect()
+    assert sorted((row.asDict() for row in found), key=lambda row: row["id"]) == [
+        row.asDict() for row in rows.collect()
+    ]
+    assert [entry.name for entry in tmp_path.iterdir()] == [name]
+
+
+def test_one_csv_file_holds_arrays_as_json_and_no_live_formula(spark, tmp_path):
+    harmless = ["-5", "-1e+5", "-a1b2", "@ann", "+81"]
+    formulas = ["=1+1", "@SUM(A1)", "-2+3+cmd|' /C calc'!A0"]
+    rows = spark.range(1).selectExpr("array(1D, 2D) AS v").select(array_to_vector("v").alias("=v"))
+    texts = spark.sql(
+        "SELECT explode(split(:texts, '~')) AS id", args={"texts": "~".join(harmless + formulas)}
+    )
+    write_table(texts.crossJoin(rows), str(tmp_path / "out.csv.gz"))
+    with gzip.open(tmp_path / "out.csv.gz", "rt") as file:
+        header, *found = csv.reader(file)
+    assert header == ["id", "'=v"]
+    assert found == [[text, "[1.0,2.0]"] for text in harmless + [f"'{formula}" for formula in formulas]]
+
+
+@pytest.mark.parametrize(
+    ("present", "target"),
+    [("docs/a.csv", "docs"), ("notes.md", "notes.md"), ("repo/.git/HEAD", "repo"), ("a.csv/x.txt", "a.csv")],
+)
+def test_what_is_not_such_a_table_is_left_alone(spark, tmp_path, present, target):
+    (tmp_path / present).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / present).write_text("mine")
+    with pytest.raises(InputError, match="something other than"):
+        write_table(spark.range(1), str(tmp_path / target))
+    assert (tmp_path / present).read_text() == "mine"
+
+
+def test_a_failed_rename_puts_the_old_day_back(spark, tmp_path, monkeypatch):
+    replace_day(spark.range(3), str(tmp_path), "day", date(2026, 1, 1))
+    move = Files.move
+
+    def failing(files, source, target):
+        if "staging" in source:
+            raise OSError("no luck")
+        move(files, source, target)
+
+    monkeypatch.setattr(Files, "move", failing)
+    with pytest.raises(OSError, match="no luck"):
+        replace_day(spark.range(1), str(tmp_path), "day", date(2026, 1, 1))
+    assert read_table(spark, str(tmp_path)).count() == 3
+
+
+def test_a_day_is_not_written_into_a_table_without_days(spark, tmp_path):
+    write_table(spark.range(1), str(tmp_path))
+    with pytest.raises(InputError, match="not partitioned by"):
+        replace_day(spark.range(1), str(tmp_path), "day", date(2026, 1, 1))
+
+
+def test_an_output_may_not_overlap_an_input_however_it_is_spelled(spark, tmp_path):
+    source = tmp_path / "data" / "in"
+    source.mkdir(parents=True)
+    (tmp_path / "link").symlink_to(source)
+    spellings = [
+        source,
+        f"{source}/",
+        f"file:{source}",
+        f"file://{source}",
+        f"{source}/../in",
+        tmp_path / "link",
+    ]
+    for output in [*spellings, source / "out", source.parent, "/"]:
+        for spelled in (str(source), f"{tmp_path}/data/i*"):
+            with pytest.raises(InputError, match="overlaps"):
+                refuse_overlap(spark, str(output), [spelled])
+    refuse_overlap(spark, f"{source}2", [str(source)])
