@@ -41,3 +41,5 @@ endef
 
 .venv-spark35/.ready: requirements/spark35.txt pyproject.toml | $(UV)
 	$(call install,$<)
+
+include $(wildcard mk/*.mk)

@@ -1,0 +1,29 @@
+"""Leak-free feature engineering and model stacking on Apache Spark."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+# Loaded on first use, so that serving and the learners never import pyspark.
+# Saved stages name their class as `sparkstack.<Name>`, so every stage and model is listed.
+_EXPORTS = {
+    "errors": ["InputError"],
+    "engine.folds": ["assign_folds"],
+    "features.leaves": ["LeafFeatures", "LeafFeaturesModel"],
+    "features.target_encoding": ["FoldTargetEncoder", "FoldTargetEncoderModel"],
+    "stacking.out_of_fold": ["OutOfFold", "OutOfFoldModel"],
+    "stacking.stack": ["Stack", "StackModel"],
+}
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+__all__ = list(_MODULE_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'sparkstack' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"sparkstack.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import psutil
 from pyspark.sql import SparkSession
+from pyspark.sql.utils import is_remote
 
 _JVM_SHARE_OF_MEMORY = 0.25  # native fits run in Python workers, which need the rest
 
@@ -48,8 +49,10 @@ class Resources(NamedTuple):
 
 def resources(spark: SparkSession) -> Resources:
     threads = int(spark.conf.get("spark.task.cpus", None) or 1)
-    # An unsized range gets one partition per core, which also holds over Spark Connect.
-    cores = spark.range(1 << 16).selectExpr("max(spark_partition_id()) + 1").collect()[0][0]
+    if is_remote():  # an unsized range gets one partition per core
+        cores = spark.range(1 << 16).selectExpr("max(spark_partition_id()) + 1").collect()[0][0]
+    else:
+        cores = spark.sparkContext.defaultParallelism
     return Resources(max(1, cores // threads), threads)
 
 

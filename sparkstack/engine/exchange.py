@@ -1,0 +1,132 @@
+"""Handing all rows to each of several ordinary tasks, by shuffle and never through the driver.
+
+Rows travel as opaque blocks of bytes, cut into cells.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, Window
+from pyspark.sql import functions as F
+
+from sparkstack import records
+from sparkstack.engine.columns import content_hash, uniform
+from sparkstack.engine.session import resources
+from sparkstack.engine.transfer import by_position, chunks, collect_arrow
+from sparkstack.serving.scorer import Columns
+
+_CELL_BYTES = 1 << 14  # Spark 3.5 batches by row count alone, so larger cells overflow Arrow's offsets
+_CELLS = "block long, size long, offset long, content binary"
+_PARTITIONS_PER_SLOT = 4
+
+
+def map_chunks(
+    df: DataFrame, function: Callable[[Iterator[Columns]], Iterator[pa.RecordBatch]], schema: str
+) -> DataFrame:
+    """`mapInArrow` over large chunks of named columns, with tiny partitions merged."""
+    names = df.columns
+    merged = by_position(df).coalesce(_PARTITIONS_PER_SLOT * resources(df.sparkSession).slots)
+    return merged.mapInArrow(lambda batches: function(chunks(batches, names)), schema)
+
+
+def to_cells(df: DataFrame, pack: Callable[[Columns], bytes]) -> DataFrame:
+    """Each chunk of rows packed into a block."""
+
+    def cut(parts: Iterator[Columns]) -> Iterator[pa.RecordBatch]:
+        context = TaskContext.get()
+        assert context is not None
+        for number, columns in enumerate(parts):
+            content = pack(columns)
+            bounds = np.append(np.arange(0, len(content), _CELL_BYTES), len(content)).astype(np.int32)
+            count = len(bounds) - 1
+            cells = pa.Array.from_buffers(
+                pa.binary(), count, [None, pa.py_buffer(bounds), pa.py_buffer(content)]
+            )
+            block = np.full(count, context.partitionId() << 32 | number)
+            arrays = [block, np.full(count, len(content)), bounds[:-1].astype(np.int64), cells]
+            yield pa.RecordBatch.from_arrays(arrays, ["block", "size", "offset", "content"])
+
+    return map_chunks(df, cut, _CELLS)
+
+
+def blocks_in(batches: Iterable[pa.RecordBatch]) -> Iterator[bytearray]:
+    """Blocks put together again, each as soon as its last cell has come."""
+    contents: dict[int, bytearray] = {}
+    missing: dict[int, int] = {}
+    for batch in batches:
+        places = zip(*(batch.column(name).to_pylist() for name in ("block", "size", "offset")), strict=True)
+        for (block, size, offset), cell in zip(places, batch.column("content"), strict=True):
+            if block not in contents:
+                contents[block], missing[block] = bytearray(size), size
+            piece = cell.as_buffer()
+            contents[block][offset : offset + piece.size] = memoryview(piece)
+            missing[block] -= piece.size
+            if not missing[block]:
+                yield contents.pop(block)
+    if contents:
+        raise RuntimeError("A task received only part of a block of rows.")
+
+
+def in_tasks(
+    cells: DataFrame,
+    count: int,
+    work: Callable[[int, Iterator[bytearray]], Iterator[pa.RecordBatch]],
+    schema: str,
+) -> DataFrame:
+    """What `work(number, blocks)` yields in each of `count` tasks, every one given all blocks.
+
+    The cells are shuffled once. Each task fetches them from wherever they were packed, so no single task
+    relays them, and a retried task needs nothing from its peers.
+    """
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        context = TaskContext.get()
+        assert context is not None
+        return work(context.partitionId(), blocks_in(_addressed_to(context.partitionId(), batches)))
+
+    tasks = cells.sparkSession.range(0, count, 1, count).toDF("task")
+    return cells.repartition(1).hint("shuffle_replicate_nl").crossJoin(tasks).mapInArrow(run, schema)
+
+
+def _addressed_to(task: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        if np.any(batch.column("task").to_numpy() != task):
+            raise RuntimeError("Spark ignored the join hint that gives each task its own copy of the rows.")
+        yield batch
+
+
+def on_all_rows(df: DataFrame, function: Callable[[Columns], Any]) -> Any:
+    """`function` of all rows, run in one task; its result must suit `records.dumps`. Bound the rows first.
+
+    The rows come in an order that depends only on their values. With no rows the result is None.
+    """
+    names = df.columns
+
+    def pack(columns: Columns) -> bytes:
+        return records.dumps(pa.table(list(columns.values()), [str(place) for place in range(len(columns))]))
+
+    def work(_: int, blocks: Iterator[bytearray]) -> Iterator[pa.RecordBatch]:
+        if tables := [records.loads(block) for block in blocks]:
+            *arrays, _order = pa.concat_tables(tables).sort_by(str(len(names))).columns
+            columns = {name: array.combine_chunks() for name, array in zip(names, arrays, strict=True)}
+            yield pa.RecordBatch.from_pydict({"result": [records.dumps(function(columns))]})
+
+    cells = to_cells(df.select("*", content_hash(df).alias("_sparkstack_order")), pack)
+    results = collect_arrow(in_tasks(cells, 1, work, "result binary"))["result"]
+    return records.loads(results[0].as_py()) if len(results) else None
+
+
+def sample_rows(df: DataFrame, share: Any, seed: int = 0) -> DataFrame:
+    """Keep each row with probability `share` (a number or a column), whatever the order or partitioning.
+
+    Identical rows are numbered first, so that they are kept or dropped one by one; that takes a shuffle.
+    """
+    hashed = df.withColumn("_sparkstack_hash", content_hash(df))
+    copy = F.row_number().over(Window.partitionBy("_sparkstack_hash").orderBy("_sparkstack_hash"))
+    drawn = hashed.withColumn("_sparkstack_draw", uniform(F.xxhash64("_sparkstack_hash", copy, F.lit(seed))))
+    return drawn.where(F.col("_sparkstack_draw") < share).drop("_sparkstack_hash", "_sparkstack_draw")

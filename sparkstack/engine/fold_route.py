@@ -1,0 +1,87 @@
+"""The fold route: every task receives all rows and fits its share of the models natively."""
+
+from __future__ import annotations
+
+import time
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from sparkstack import records
+from sparkstack.engine.exchange import in_tasks
+from sparkstack.engine.packing import Fit, Packer
+from sparkstack.engine.scheduling import Unit, plan_tasks
+from sparkstack.engine.scoring import task_threads
+from sparkstack.engine.session import resources
+from sparkstack.engine.training import Fitter, Training
+from sparkstack.errors import InputError
+
+RESULTS = "key string, seconds double, model binary"
+_SECONDS_TO_START = 0.15
+_SECONDS_PER_VALUE_RECEIVED = 2.5e-8
+
+
+class Order(NamedTuple):
+    """One model to be fitted."""
+
+    key: str  # names the result
+    fitter: Fitter
+    fit: Fit
+
+
+def result(key: str, seconds: float, model: object) -> pa.RecordBatch:
+    return pa.RecordBatch.from_pydict({"key": [key], "seconds": [seconds], "model": [records.dumps(model)]})
+
+
+def fit_by_fold(training: Training, orders: list[Order]) -> DataFrame:
+    """A row of `RESULTS` per order."""
+    by_key = {order.key: order for order in orders}
+    tasks = [[[by_key[key] for key in unit.costs] for unit in task] for task in _plan(training, orders)]
+    expected_rows = None if training.sampled else training.shape(training.tags).rows
+    packer = training.packer
+    return in_tasks(
+        training.cells(),
+        len(tasks),
+        lambda number, blocks: _work(tasks[number], packer, blocks, expected_rows),
+        RESULTS,
+    )
+
+
+def _plan(training: Training, orders: list[Order]) -> list[list[Unit]]:
+    groups: dict[tuple[int, Hashable], dict[str, float]] = defaultdict(dict)
+    for key, fitter, fit in orders:
+        shares = getattr(fitter, "shares", None) or key
+        groups[-1 if fit.tag is None else fit.tag, shares][key] = fitter.cost(training.shape(fit.folds))
+    shape = training.shape(training.tags)
+    load_cost = _SECONDS_TO_START + _SECONDS_PER_VALUE_RECEIVED * shape.rows * (
+        shape.slots + 2 * shape.entries + 8
+    )
+    units = [Unit(fit, costs) for (fit, _), costs in groups.items()]
+    return plan_tasks(units, resources(training.rows.sparkSession).slots, load_cost)
+
+
+def _work(
+    units: list[list[Order]], packer: Packer, blocks: Iterator[bytearray], expected_rows: int | None
+) -> Iterator[pa.RecordBatch]:
+    rows = packer.unpack(blocks)
+    if expected_rows not in (None, len(rows.tags)):
+        raise InputError(
+            f"The data had {expected_rows} labelled rows and then {len(rows.tags)}, so it changes between passes. "
+            "Write it to a table first."
+        )
+    for fit, alike in groupby(units, key=lambda unit: unit[0].fit):
+        inputs, target = rows.for_fit(fit)
+        if not len(target):
+            raise InputError("Sampling left a fold with no training rows. Keep a larger share.")
+        for unit in alike:
+            inputs = replace(inputs)  # lets go of what the last unit derived
+            for order in unit:
+                started = time.perf_counter()
+                model = order.fitter.fit(inputs, target, task_threads())
+                yield result(order.key, time.perf_counter() - started, model)
+        del inputs, target

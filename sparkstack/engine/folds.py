@@ -1,0 +1,166 @@
+"""Tagging training rows with folds."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from datetime import timedelta
+
+import numpy as np
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from sparkstack.engine.columns import col, key_hash, refuse_clashes, require_columns, seconds, uniform
+from sparkstack.engine.stamps import FOLDS
+from sparkstack.errors import InputError
+from sparkstack.serving.fold_plan import HOLDOUT, SELECTION, FoldPlan
+from sparkstack.serving.labels import MAX_CLASSES
+
+MAX_FOLDS = 100
+_BUCKETS = 1 << 18  # cut points fall between buckets, so they do not depend on the order of rows
+_NEVER = 1e308
+
+
+def assign_folds(
+    df: DataFrame,
+    key: str | Sequence[str] | None = None,
+    k: int = 5,
+    seed: int = 0,
+    *,
+    stratify: str | None = None,
+    group: str | Sequence[str] | None = None,
+    time: str | None = None,
+    gap: timedelta | float = 0,
+    column: str | None = None,
+    holdout: float = 0.0,
+    selection: float = 0.0,
+    outputCol: str = "fold",
+) -> DataFrame:
+    """Add an int column of fold tags, stamped with how they were made.
+
+    By default a row's tag, 0 to k - 1, is a hash of its `key` (all columns, if not given) and `seed`.
+    Name at most one other scheme:
+
+    - `stratify`: each value of this column is spread evenly over the folds (one pass over the data);
+    - `group`: rows that agree on these columns share a fold, in inner splits too;
+    - `time`: k runs of about equal size, oldest first (two passes). A fold trains on the rows more than `gap`
+      before its start; a number is in seconds, or in the column's own unit. A null time gets no tag;
+    - `column`: your own folds. Whole numbers from 0 are kept; other values are numbered in sort order.
+
+    `holdout` and `selection` set shares of the rows aside by the same scheme, tagged -1 and -2. No stage
+    trains on them. With `column`, each takes one of your folds, from the last one back.
+    """
+    schemes = {"stratified": stratify, "group": group, "time": time, "column": column}
+    chosen = [scheme for scheme, given in schemes.items() if given is not None]
+    gap_seconds = gap.total_seconds() if isinstance(gap, timedelta) else float(gap)
+    _check_settings(chosen, k, gap_seconds, holdout, selection)
+    named = group or key or ([] if time or column else [name for name in df.columns if name != stratify])
+    keys = [named] if isinstance(named, str) else list(named)
+    require_columns(df, [*keys, *filter(None, (stratify, time, column))], "assign_folds")
+    if column != outputCol:
+        refuse_clashes(df.columns, [outputCol], "assign_folds")
+
+    held = [float(selection), float(holdout)]
+    plan = FoldPlan(outputCol, chosen[0] if chosen else "key", k, seed, keys, time, [], gap_seconds, held)
+    if column:
+        plan, tag = _adopted(df, plan, column)
+    elif time:
+        plan, tag = _by_time(df, plan, seconds(df, time))
+    else:
+        position = uniform(key_hash(df, keys, seed))
+        cuts = _class_cuts(df, plan, stratify, position) if stratify else _literal(_bounds(plan))
+        tag = _tag(plan, position, cuts)
+    return df.withColumn(outputCol, tag.cast("int")).withMetadata(outputCol, {FOLDS: plan.stamp()})
+
+
+def _check_settings(schemes: list[str], k: int, gap: float, holdout: float, selection: float) -> None:
+    if len(schemes) > 1:
+        raise InputError(f"Folds follow one scheme, not {' and '.join(schemes)}. Name one.")
+    if not isinstance(k, int) or not 2 <= k <= MAX_FOLDS:
+        raise InputError(f"k is {k!r}. Use 2 to {MAX_FOLDS} folds.")
+    if gap < 0 or (gap and schemes != ["time"]):
+        raise InputError(
+            "A gap belongs to time folds and cannot be negative. Name a time column, or drop the gap."
+        )
+    if min(holdout, selection) < 0 or holdout + selection >= 1:
+        raise InputError("holdout and selection are shares of the rows. Keep their sum between 0 and 1.")
+
+
+def _bounds(plan: FoldPlan) -> list[float]:
+    """The share of rows before each fold but the first, before the selection rows and before the holdout."""
+    selection, holdout = plan.held
+    return [(1 - selection - holdout) * fold / plan.k for fold in range(1, plan.k + 1)] + [1 - holdout]
+
+
+def _literal(cuts: list[float]) -> Column:
+    return F.array(*map(F.lit, cuts))
+
+
+def _tag(plan: FoldPlan, value: Column, cuts: Column) -> Column:
+    tags = F.array(*map(F.lit, [*range(plan.k), SELECTION, HOLDOUT]))
+    return tags[F.when(value.isNotNull(), F.size(F.filter(cuts, lambda cut: cut <= value)))]
+
+
+def _even_cuts(rows: DataFrame, bounds: list[float]) -> dict[str, list[float]]:
+    """Per `stratum`, the first `value` past each share in `bounds`. `position` ranks the values within [0, 1]."""
+    buckets = rows.groupBy("stratum", F.floor(F.col("position") * _BUCKETS).alias("bucket")).agg(
+        F.count("*").alias("rows"), F.min("value").alias("first")
+    )
+    stratum = Window.partitionBy("stratum")
+    through = F.sum("rows").over(stratum.orderBy("bucket").rowsBetween(Window.unboundedPreceding, 0))
+    middle = (through - F.col("rows") / 2) / F.sum("rows").over(stratum)
+    firsts = [F.min(F.when(F.col("middle") >= bound, F.col("first"))) for bound in bounds]
+    found = (
+        buckets.withColumn("middle", middle).groupBy("stratum").agg(*firsts).limit(MAX_CLASSES + 2).collect()
+    )
+    return {row[0]: [_NEVER if cut is None else cut for cut in row[1:]] for row in found}
+
+
+def _class_cuts(df: DataFrame, plan: FoldPlan, label: str, position: Column) -> Column:
+    stratum = F.coalesce(F.concat(F.lit("="), col(label).cast("string")), F.lit("null"))
+    rows = df.select(stratum.alias("stratum"), position.alias("position"), position.alias("value"))
+    cuts = _even_cuts(rows, _bounds(plan))
+    if len(cuts) > MAX_CLASSES + 1:
+        raise InputError(
+            f"Column {label!r} has over {MAX_CLASSES} values, too many to stratify by. Use the key alone."
+        )
+    return F.from_json(F.lit(json.dumps(cuts)), "map<string, array<double>>")[stratum]
+
+
+def _by_time(df: DataFrame, plan: FoldPlan, moment: Column) -> tuple[FoldPlan, Column]:
+    times = df.select(moment.alias("value")).dropna()
+    first, last = times.agg(F.min("value"), F.max("value")).collect()[0]
+    cuts = [_NEVER]
+    if first != last:
+        position = (F.col("value") - first) / (last - first)
+        cuts = _even_cuts(
+            times.select("value", position.alias("position"), F.lit("").alias("stratum")), _bounds(plan)
+        )[""]
+    if len(np.unique([first, *cuts[: plan.k - 1], _NEVER]) if first is not None else []) < 3:
+        raise InputError(
+            f"Column {plan.time!r} has too few distinct times for time folds. Use another scheme."
+        )
+    following = [cut for cut in cuts[plan.k - 1 : plan.k] if cut != _NEVER]
+    return replace(plan, starts=[first, *cuts[: plan.k - 1], *following]), _tag(plan, moment, _literal(cuts))
+
+
+def _adopted(df: DataFrame, plan: FoldPlan, column: str) -> tuple[FoldPlan, Column]:
+    known = df.select(col(column).alias("value")).dropna().distinct()
+    values = [row[0] for row in known.orderBy("value").limit(MAX_FOLDS + 1).collect()]
+    aside = [tag for tag, share in zip((SELECTION, HOLDOUT), plan.held, strict=True) if share]
+    k = len(values) - len(aside)
+    if k < 2 or len(values) > MAX_FOLDS:
+        raise InputError(
+            f"Column {column!r} must name {2 + len(aside)} to {MAX_FOLDS} folds, "
+            f"{len(aside)} of them held out. To keep each of many values in one fold, use it as the group."
+        )
+    as_given = isinstance(df.schema[column].dataType, T.IntegralType) and 0 <= values[0] <= values[-1] < 2**31
+    if column == plan.column and (aside or not as_given):
+        raise InputError(f"assign_folds would change the values of {column!r}. Give another outputCol.")
+    tags = [*(values[:k] if as_given else range(k)), *aside]
+    tag = F.coalesce(
+        *(F.when(col(column) == value, number) for value, number in zip(values, tags, strict=True))
+    )
+    return replace(plan, k=k), tag

@@ -1,0 +1,108 @@
+"""Running a scorer on a DataFrame, as one vectorised UDF over just the columns that it needs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable
+
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
+
+from sparkstack import records
+from sparkstack.engine.columns import arrow_types, col, quoted, refuse_clashes, require_columns
+from sparkstack.engine.pandas_scoring import pandas_outputs
+from sparkstack.engine.stamps import has_tags, output_metadata
+from sparkstack.learners import allow_pickle
+from sparkstack.serving.scorer import TAGS, Output, Scorer
+from sparkstack.serving.values import as_text
+from sparkstack.serving.vectors import VECTOR
+
+_SCORERS_PER_WORKER = 4
+_loaded: OrderedDict[bytes, Scorer] = OrderedDict()
+
+
+def add_outputs(df: DataFrame, scorer: Scorer, user: str) -> DataFrame:
+    """`df` with the scorer's outputs after its own columns. `user` names the stage in errors."""
+    require_columns(df, scorer.inputs, user)
+    outputs = scorer.outputs
+    refuse_clashes(df.columns, [output.name for output in outputs], user)
+    scorer.check(arrow_types(df, scorer.inputs))
+    sources = {name: name for name in scorer.inputs}
+    if scorer.fold_plan and has_tags(df, scorer.fold_plan):
+        sources[TAGS] = scorer.fold_plan.column
+    return _with_columns(df, list(sources.values()), _ShippedScorer(scorer, list(sources)), outputs)
+
+
+def with_text_keys(df: DataFrame, keys: dict[str, str]) -> DataFrame:
+    """Add columns (new name: source) of category keys exactly as `as_text` makes them, for joins and groups."""
+    types = {field.name: field.dataType for field in df.schema}
+    same_in_spark = T.StringType | T.IntegralType | T.BooleanType | T.DateType
+    plain = {new: source for new, source in keys.items() if isinstance(types[source], same_in_spark)}
+    df = df.selectExpr(
+        "*", *(f"cast({quoted(source)} as string) as {quoted(new)}" for new, source in plain.items())
+    )
+    if others := {new: source for new, source in keys.items() if new not in plain}:
+        outputs = [Output(new, pa.string()) for new in others]
+        df = _with_columns(df, list(others.values()), lambda arrays: list(map(as_text, arrays)), outputs)
+    return df
+
+
+def task_threads() -> int:
+    """How many native threads this task may use: `spark.task.cpus`."""
+    context = TaskContext.get()
+    return context.cpus() if context else 1
+
+
+def _with_columns(
+    df: DataFrame,
+    sources: list[str],
+    compute: Callable[[list[pa.Array]], list[pa.Array]],
+    outputs: list[Output],
+) -> DataFrame:
+    build = _arrow_outputs if hasattr(F, "arrow_udf") else pandas_outputs
+    result, fields = build(df, sources, compute, outputs)
+    named = [
+        field.alias(output.name, metadata=output_metadata(output))
+        for field, output in zip(fields(F.col("_sparkstack_result")), outputs, strict=True)
+    ]
+    return df.select("*", result.alias("_sparkstack_result")).select("*", *named).drop("_sparkstack_result")
+
+
+def _arrow_outputs(
+    df: DataFrame, sources: list[str], compute: Callable, outputs: list[Output]
+) -> tuple[Column, Callable[[Column], list[Column]]]:
+    """The UDF's call, and the way from its result to the output columns."""
+    names = [f"o{position}" for position in range(len(outputs))]
+    types = [VectorUDT() if output.type == VECTOR else from_arrow_type(output.type) for output in outputs]
+
+    def sparkstack_score(*arrays):  # type: ignore[no-untyped-def]  # Spark picks the kind of UDF from hints
+        return pa.StructArray.from_arrays(compute(list(arrays)), names)
+
+    udf = F.arrow_udf(sparkstack_score, T.StructType(list(map(T.StructField, names, types))))  # type: ignore[call-overload]
+    return udf(*map(col, sources)), lambda result: [result[name] for name in names]
+
+
+class _ShippedScorer:
+    """A scorer as bytes, which each Python worker opens once however many tasks it runs."""
+
+    def __init__(self, scorer: Scorer, names: list[str]) -> None:
+        self.content = records.dumps(scorer)
+        self.digest = hashlib.sha256(self.content).digest()
+        self.names = names
+        self.outputs = [output.name for output in scorer.outputs]
+
+    def __call__(self, arrays: list[pa.Array]) -> list[pa.Array]:
+        with allow_pickle():  # these bytes come from our own driver
+            if self.digest not in _loaded:
+                _loaded[self.digest] = records.loads(self.content)
+            _loaded.move_to_end(self.digest)
+            while len(_loaded) > _SCORERS_PER_WORKER:
+                _loaded.popitem(last=False)
+            made = _loaded[self.digest].score(dict(zip(self.names, arrays, strict=True)), task_threads())
+        return [made[name] for name in self.outputs]

@@ -1,0 +1,66 @@
+"""Arrow between the driver, the JVM and Python workers."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+
+from sparkstack.errors import InputError
+
+_CHUNK_BYTES = 32 << 20
+
+
+def collect_arrow(df: DataFrame) -> pa.Table:
+    """For models and summaries, never for users' rows."""
+    with input_errors_from_tasks():
+        if hasattr(df, "toArrow"):
+            return df.toArrow()
+        batches = df._collect_as_arrow()  # type: ignore[operator]  # Spark 3.5
+    return pa.Table.from_batches(batches) if batches else to_arrow_schema(df.schema).empty_table()
+
+
+def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
+    rows = table if hasattr(DataFrame, "toArrow") else table.to_pandas(integer_object_nulls=True)
+    return spark.createDataFrame(rows, from_arrow_schema(table.schema))
+
+
+def chunks(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[dict[str, pa.Array]]:
+    """A task's batches as named columns, merged so that per-column overheads stay small."""
+    held: list[pa.RecordBatch] = []
+    size = 0
+    for batch in batches:
+        held.append(batch)
+        size += batch.get_total_buffer_size()
+        if size >= _CHUNK_BYTES:
+            yield _merged(held, names)
+            held, size = [], 0
+    if sum(map(len, held)):
+        yield _merged(held, names)
+
+
+def _merged(batches: list[pa.RecordBatch], names: list[str]) -> dict[str, pa.Array]:
+    columns = pa.Table.from_batches(batches).columns
+    return {name: column.combine_chunks() for name, column in zip(names, columns, strict=True)}
+
+
+def by_position(df: DataFrame) -> DataFrame:
+    """Plain column names, since `mapInArrow` fails on names with dots."""
+    return df.toDF(*(f"c{position}" for position in range(len(df.columns))))
+
+
+@contextmanager
+def input_errors_from_tasks() -> Iterator[None]:
+    """Raise an `InputError` from a Python worker as itself, without Spark's wrapping."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        if found := re.search(r"^sparkstack\.errors\.InputError: (.*)", str(error), re.MULTILINE):
+            raise InputError(found[1]) from None
+        raise

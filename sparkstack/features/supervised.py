@@ -1,0 +1,69 @@
+"""Stages that export what a `Chain` step makes, stamped with the labels that it has seen."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from pyspark.sql import DataFrame
+
+from sparkstack.engine.columns import refuse_clashes
+from sparkstack.engine.cross_fitting import FitList, fit_once
+from sparkstack.engine.fitting import fit_all
+from sparkstack.engine.params import Setting
+from sparkstack.engine.stamps import FOLDS, fold_plan, spent_folds
+from sparkstack.engine.training import FitFolds, Training, TrainingParams, prepare
+from sparkstack.learners import Matrix, Step
+from sparkstack.serving.cross_fit import StepFeatures
+from sparkstack.serving.fold_plan import HOLDOUT, FoldPlan
+from sparkstack.serving.layout import Layout
+
+
+class OneFitParams(TrainingParams):
+    fitFolds = Setting(
+        FitFolds, None, "The folds to fit on; all by default. OutOfFold then keeps to the others."
+    )
+
+
+class FittedStep(NamedTuple):
+    scorer: StepFeatures
+    summary: dict[str, Any]
+
+
+def fit_step_once(df: DataFrame, settings: Any, step: Step, user: str, instead: str) -> FittedStep:
+    """For outputs that mean something different in every fit. `instead` is the equivalent `Chain`."""
+    refuse_clashes(df.columns, [settings.outputCol], user)
+    tagged = settings.foldCol in df.columns and FOLDS in df.schema[settings.foldCol].metadata
+    plan = fold_plan(df, settings.foldCol) if tagged or settings.fitFolds else None
+    spent = spent_folds(df, settings.inputCols, plan) if plan and settings.fitFolds else set()
+    training = prepare(df, settings, plan, {settings.outputCol: step}, user)
+    wanted = fit_once(training, spent, settings.fitFolds, user)
+    seen = {"spent": wanted.spent if settings.fitFolds else "all", "stage": user, "instead": instead}
+    return fit_step(training, settings, step, FitList(wanted.fits, []), None, seen)
+
+
+def fit_step(
+    training: Training,
+    settings: Any,
+    step: Step,
+    wanted: FitList,
+    plan: FoldPlan | None,
+    seen: dict[str, Any],
+) -> FittedStep:
+    """`plan` is given if scoring must follow the rows' tags."""
+    fits, summary = fit_all(training, {settings.outputCol: step}, wanted.fits, settings)
+    layout = training.profile.layout
+    made = fits[settings.outputCol].serving(HOLDOUT)[0].apply(_one_missing_row(layout))
+    slots = None if made.sparse is not None else [slot.name for slot in made.slots]
+    width = len(made.slots) if made.sparse is None else made.sparse.shape[1]
+    provenance = {"label": settings.labelCol, "folds": training.plan and training.plan.stamp(), **seen}
+    scorer = StepFeatures(layout, training.labels, plan, fits, wanted.spent, slots, width, provenance)
+    return FittedStep(scorer, summary)
+
+
+def _one_missing_row(layout: Layout) -> Matrix:
+    from scipy.sparse import csr_matrix
+
+    width = sum(block.width for block in layout.blocks)
+    sparse = csr_matrix((1, width), dtype=np.float32) if layout.blocks else None
+    return Matrix(np.full((1, len(layout.slots)), np.nan, np.float32), layout.slots, sparse, layout.blocks)

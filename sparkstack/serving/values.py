@@ -1,0 +1,84 @@
+"""Scalar Arrow columns as numbers, or as category keys that do not depend on the column's type."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkstack.records import record
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+NULL, UNSEEN = -2, -1
+_PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
+def is_time(kind: pa.DataType) -> bool:
+    return pa.types.is_timestamp(kind) or pa.types.is_date(kind)
+
+
+def is_number(kind: pa.DataType) -> bool:
+    checks = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    return any(check(kind) for check in checks)
+
+
+def as_numbers(array: pa.Array) -> np.ndarray:
+    """Float64, possibly read-only, with NaN for null. Dates and times are seconds since 1970 in UTC."""
+    if pa.types.is_date(array.type):
+        array = array.cast(pa.timestamp("s"))
+    if pa.types.is_timestamp(array.type):
+        return as_numbers(array.cast(pa.int64())) / _PER_SECOND[array.type.unit]
+    if not (pa.types.is_floating(array.type) or pa.types.is_integer(array.type)):
+        array = array.cast(pa.float64(), safe=False)
+    return array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
+
+
+def as_text(array: pa.Array) -> pa.Array:
+    """Category keys: the int 7, the double 7.0 and the text "7" all give "7". NaN gives null."""
+    if pa.types.is_timestamp(array.type):
+        array = array.cast(pa.timestamp("us"), safe=False)
+    if pa.types.is_decimal(array.type) and array.type.scale:
+        return pc.replace_substring_regex(array.cast(pa.string()), r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    if not pa.types.is_floating(array.type):
+        return array.cast(pa.string())
+    numbers = as_numbers(array)
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) < 2.0**63)
+    digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(pa.string())
+    return pc.if_else(np.isnan(numbers), None, pc.if_else(whole, digits, array.cast(pa.string())))
+
+
+@record("vocabulary")
+class Vocabulary:
+    """Distinct category keys, and where a column's values stand among them."""
+
+    keys: pa.Array
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @cached_property
+    def _index(self) -> pd.Index:
+        import pandas as pd
+
+        # Unlike Arrow's `index_in`, an Index keeps its hash table from batch to batch.
+        return pd.Index(self.keys.to_numpy(zero_copy_only=False), dtype=object)
+
+    def positions(self, array: pa.Array) -> np.ndarray:
+        """Each value's position in `keys`, or `UNSEEN`, or `NULL`."""
+        import pandas as pd
+
+        encoded = pc.dictionary_encode(array, null_encoding="encode")
+        distinct = as_text(encoded.dictionary)
+        found = self._index.get_indexer(pd.Index(distinct.to_numpy(zero_copy_only=False), dtype=object))
+        if distinct.null_count:
+            found[distinct.is_null().to_numpy(zero_copy_only=False)] = NULL
+        return found[encoded.indices.to_numpy()]

@@ -1,0 +1,83 @@
+"""Levels of learners, each above the out-of-fold outputs of those before."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence as SequenceOf
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+from pyspark.sql import DataFrame
+
+import sparkstack
+from sparkstack.engine.checkpoints import Lineage
+from sparkstack.engine.params import REQUIRED, HasSettings, Name, Setting
+from sparkstack.engine.stage import StageEstimator, StageModel, stage_from_json
+from sparkstack.errors import InputError
+from sparkstack.serving.cross_fit import FoldPredictions
+from sparkstack.serving.labels import Decision
+from sparkstack.serving.scorer import Scorer, Sequence
+from sparkstack.stacking.levels import check_levels, climb, output_names, wire
+from sparkstack.stacking.out_of_fold import OutOfFold
+
+
+def _level(value: Any) -> list[StageEstimator]:
+    stages = [stage_from_json(stage) for stage in (value if isinstance(value, list | tuple) else [value])]
+    if not stages or not all(isinstance(stage, OutOfFold | sparkstack.Blend) for stage in stages):
+        raise InputError(f"a level is an OutOfFold, a Blend or a list of them, not {value!r}.")
+    return stages
+
+
+class _StackParams(HasSettings):
+    levels = Setting(
+        Annotated[list[Annotated[Any, BeforeValidator(_level)]], Field(min_length=1)],
+        REQUIRED,
+        "From the bottom up: each an OutOfFold, a Blend, or a list of them with different labels.",
+    )
+    predictionCol = Setting(
+        Name, "prediction", "The column for the top level's answer, in its label's own values."
+    )
+    probabilityCol = Setting(
+        Name, "probability", "The column for its probability, or vector of probabilities."
+    )
+    checkpointDir = Setting(Name | None, None, "A folder that keeps finished fits and columns for a rerun.")
+
+
+class StackModel(_StackParams, StageModel):
+    """Scores all levels in one pass. `summary["levels"]` holds each stage's summary."""
+
+
+class Stack(_StackParams, StageEstimator):
+    """Fits levels in turn. Each has its own label, and sees its `inputCols` and all outputs below it.
+
+    A level that names no label takes the one below. If the top level has several columns, a greedy blend of
+    those for its last label is added, as the column `blend`. The model keeps every learner's column and adds
+    `prediction` and `probability`; scoring needs no label.
+
+    >>> first = OutOfFold(learners={"xgb": XGBoost()}, inputCols=["app", "price"], labelCol="y")
+    >>> Stack(levels=[first, OutOfFold(learners={"top": ElasticNet()})]).fit(assign_folds(clicks, key="id"))
+    """
+
+    def _fit(self, dataset: DataFrame) -> StackModel:
+        settings = self.settings
+        levels = settings.levels
+        if sum(len(output_names(stage)) for stage in levels[-1]) > 1:
+            levels = [*levels, [sparkstack.Blend(method="greedy")]]
+        wired = wire(levels, settings.checkpointDir)
+        check_levels(dataset, wired, [settings.predictionCol, settings.probabilityCol])
+        with Lineage(settings.checkpointDir) as lineage:
+            models = [level.models for level in climb(dataset, wired, lineage)]
+        return self.model_of(models, [model.scorer for level in models for model in level])
+
+    def model_of(self, models: list[list[StageModel]], scorers: SequenceOf[Scorer]) -> StackModel:
+        """The model that runs `scorers` and decides by the last one's column."""
+        settings, label = self.settings, models[-1][-1].settings.labelCol
+        labels = next(
+            scorer.labels
+            for scorer in reversed(scorers)
+            if isinstance(scorer, FoldPredictions) and scorer.labels.column == label
+        )
+        decision = Decision(
+            scorers[-1].outputs[0].name, labels, settings.predictionCol, settings.probabilityCol
+        )
+        summary = {"levels": [[model.summary for model in level] for level in models]}
+        return self._fitted(StackModel, Sequence([*scorers, decision]), summary=summary)
