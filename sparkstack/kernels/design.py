@@ -2,7 +2,7 @@
 
 Every possible indicator has a candidate number. A slot owns `categories + 1` of them from `starts[slot]`, the
 last for a missing value. Column j of a sparse input owns `starts[-1] + 2 * j` and the next, for its value and
-for a missing one. Infinities count as missing. Indices are made unsigned to spare the check for negative ones.
+for a missing one. Infinities count as missing. Unsigned indices spare the check for negative ones.
 """
 
 from __future__ import annotations

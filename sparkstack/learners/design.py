@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 # Adds a float64 array over all shards of the rows, giving each shard the same total.
 Reduce = Callable[[np.ndarray], np.ndarray]
 
-CHUNK_VALUES = 2**18  # so that a chunk stays in the processor's cache
+CHUNK_VALUES = 2**20  # so that a chunk stays in the processor's cache
 
 
 def one_shard(sums: np.ndarray) -> np.ndarray:
@@ -38,6 +38,10 @@ class Encoded(NamedTuple):
         product += self.numbers @ columns[1:split]
         product += columns[0]
         return product
+
+    def leading(self, count: int) -> np.ndarray:
+        """The first `count` indicators, dense."""
+        return self.indicators[:, :count].toarray()
 
     def sums(self, values: np.ndarray) -> np.ndarray:
         """The transposed product with (rows, outputs) values."""
@@ -109,7 +113,7 @@ class Design:
         return _layout(self.centres, self.starts, columns)
 
     @cached_property
-    def _flags(self) -> tuple[np.ndarray, np.ndarray]:
+    def flags(self) -> tuple[np.ndarray, np.ndarray]:
         """The numbers that had gaps in training, and the indicator columns of their flags."""
         columns = self._layout.columns[self.starts[:-1]]
         slots = np.flatnonzero((np.diff(self.starts) == 1) & (columns < len(self.candidates)))
@@ -120,7 +124,7 @@ class Design:
 
         from sparkstack.kernels.design import Raw, expand
 
-        raw, gappy = _raw(inputs), self._flags[0]
+        raw, gappy = _raw(inputs), self.flags[0]
         room = len(rows) * (len(self._layout.coded) + len(gappy)) + 1
         if inputs.sparse is not None:
             room += int((raw.indptr[rows + 1] - raw.indptr[rows]).sum())
@@ -142,7 +146,7 @@ class Design:
             columns[:, 0].astype(np.float64), [1, 1 + len(self.centres)]
         )
         slopes, flags = (numbers * self.factors).astype(np.float32), np.zeros_like(self.factors)
-        flags[self._flags[0]] = indicators[self._flags[1]]
+        flags[self.flags[0]] = indicators[self.flags[1]]
         table = np.append(indicators * self.indicator_factors, 0)
 
         def multiply(rows: np.ndarray) -> np.ndarray:
@@ -167,7 +171,7 @@ class Design:
         )
         numbers, table = sums[1 : 1 + len(gaps)], sums[1 + len(gaps) :]
         add_powers(_raw(inputs), self._layout, rows, weights, power, numbers, gaps, table)
-        sums[0], table[self._flags[1]] = weights.sum(), gaps[self._flags[0]]
+        sums[0], table[self.flags[1]] = weights.sum(), gaps[self.flags[0]]
         for _ in range(power):
             numbers *= self.factors
             table[:-1] *= self.indicator_factors

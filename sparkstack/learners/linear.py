@@ -9,14 +9,14 @@ from dataclasses import replace
 import numpy as np
 
 from sparkstack.errors import InputError
-from sparkstack.kernels.margins import LOSSES, link
+from sparkstack.kernels.margins import LOSSES, Loss, link
 from sparkstack.kernels.newton import Penalty, Point, minimise
 from sparkstack.kernels.threads import serial_blas
 from sparkstack.learners.base import Learner, Model, Shape
 from sparkstack.learners.design import Design, Reduce, one_shard
 from sparkstack.learners.matrix import Matrix, Target, Task
 from sparkstack.learners.objective import Objective, Problem
-from sparkstack.learners.settings import require_number
+from sparkstack.learners.settings import require_classes, require_number
 from sparkstack.records import record
 
 PATH_STEP = 10**0.5
@@ -70,6 +70,15 @@ class LinearFit:
             self._start = self.objective.start()
         return self._start
 
+    def inner_splits(self, loss: Loss) -> list[tuple[Objective, Objective]]:
+        """Folds while rows are few; one split once it is steady enough, or when time orders the rows."""
+        target, problem = self.target, replace(self.problem, loss=loss)
+        folds = int(np.ceil(30_000 / self.objective.count))
+        single = folds == 1 or target.times is not None
+        splits = [target.inner_split(0.2)] if single else target.inner_folds(5)[:folds]
+        pairs = [(Objective(problem, train), Objective(problem, held)) for train, held in splits]
+        return [(train, held) for train, held in pairs if train.count and held.count]
+
     def model(self, coefficients: np.ndarray, alpha: float) -> LinearModel:
         columns = np.ascontiguousarray(coefficients.T) * self.spread
         columns[0] += self.centre
@@ -108,14 +117,14 @@ class PenalisedLearner(Learner):
         with serial_blas():
             return self._solve(LinearFit.of(inputs, target, threads))
 
-    def fit_shard(self, inputs: Matrix, target: Target, reduce: Reduce, threads: int = 1) -> Model:
+    def fit_shard(self, inputs: Matrix, target: Target, reduce: Reduce, threads: int = 1) -> LinearModel:
         """Fit together with other shards of the rows. Each calls this, and each gets the same model."""
         with serial_blas():
             design = Design.fit(inputs, target.weights, reduce)
             return self._solve(LinearFit(inputs, target, design, threads, reduce))
 
     @abstractmethod
-    def _solve(self, fit: LinearFit) -> Model: ...
+    def _solve(self, fit: LinearFit) -> LinearModel: ...
 
 
 class ElasticNet(PenalisedLearner):
@@ -145,7 +154,7 @@ class ElasticNet(PenalisedLearner):
     def cost(self, shape: Shape) -> float:
         return super().cost(shape) * (6 if self.alpha is None else 1)
 
-    def _solve(self, fit: LinearFit) -> Model:
+    def _solve(self, fit: LinearFit) -> LinearModel:
         if self.alpha is None:
             alpha, start = self._choose_alpha(fit)
         else:  # MLlib too fits a numeric label at unit variance, with the penalty divided to match
@@ -157,7 +166,7 @@ class ElasticNet(PenalisedLearner):
 
     def _choose_alpha(self, fit: LinearFit) -> tuple[float, Point]:
         """Lower the penalty, each fit starting from the last, until the held rows stop gaining."""
-        splits = _inner_splits(fit)
+        splits = fit.inner_splits(fit.problem.loss)
         if not splits:
             return 1 / fit.objective.count, fit.start()
         points = [train.start() for train, _ in splits]
@@ -175,10 +184,23 @@ class ElasticNet(PenalisedLearner):
         return best[1], fit.objective.evaluate(best[2].coefficients, True)
 
 
-def _inner_splits(fit: LinearFit) -> list[tuple[Objective, Objective]]:
-    """Folds while rows are few; one split once it is steady enough, or when time orders the rows."""
-    target, count = fit.target, fit.objective.count
-    single = count > 30_000 or target.times is not None
-    splits = [target.inner_split(0.2)] if single else target.inner_folds(5)[: int(np.ceil(30_000 / count))]
-    pairs = [(Objective(fit.problem, train), Objective(fit.problem, held)) for train, held in splits]
-    return [(train, held) for train, held in pairs if train.count and held.count]
+class LogisticRegression(PenalisedLearner):
+    """Logistic or multinomial regression with scikit-learn's settings, on the inputs that `ElasticNet` uses.
+
+    C: the inverse of the penalty on the summed loss. Numbers are standardised first; indicators are not.
+    l1_ratio: 0 for an L2 penalty, 1 for L1.
+    """
+
+    def __init__(self, C: float = 1.0, l1_ratio: float = 0.0) -> None:
+        require_number(self, "C", C, 1e-12)
+        require_number(self, "l1_ratio", l1_ratio, 0, 1)
+        super().__init__(C=C, l1_ratio=l1_ratio)
+        self.C, self.l1_ratio = C, l1_ratio
+
+    def check(self, task: Task, weighted: bool) -> None:
+        require_classes(self, task)
+
+    def _solve(self, fit: LinearFit) -> LinearModel:
+        alpha = 1 / (self.C * fit.objective.weight)
+        penalty = fit.problem.penalty(alpha, self.l1_ratio, scale_indicators=False)
+        return fit.model(solve(fit.objective, fit.start(), penalty), alpha)

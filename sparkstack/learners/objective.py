@@ -126,8 +126,8 @@ def _draw(masses: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _leading_columns(encoded: Encoded, head: int) -> np.ndarray:
-    numbers, indicators = encoded
+    numbers = encoded.numbers
     parts = [np.ones((len(numbers), 1), dtype=np.float32), numbers[:, : head - 1]]
     if (rest := head - 1 - numbers.shape[1]) > 0:
-        parts.append(indicators[:, :rest].toarray())
+        parts.append(encoded.leading(rest))
     return np.hstack(parts)

@@ -16,3 +16,11 @@ def require_number(
         bounds = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         kind = "whole number" if whole else "number"
         raise InputError(f"{type(owner).__name__}: {name} is {value!r}. Give a {kind} {bounds}.")
+
+
+def require_classes(owner: object, task: str) -> None:
+    if task == "regression":
+        raise InputError(
+            f"{type(owner).__name__} predicts classes, but the task is regression. "
+            "Use ElasticNet, or set the task to binary or multiclass."
+        )

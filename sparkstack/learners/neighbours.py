@@ -1,0 +1,167 @@
+"""Nearest neighbours."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from sparkstack.kernels.hashing import uniform
+from sparkstack.kernels.losses import row_losses
+from sparkstack.learners.base import Learner, Model, Shape
+from sparkstack.learners.design import Design
+from sparkstack.learners.matrix import Matrix, Target, Task
+from sparkstack.learners.settings import require_number
+from sparkstack.records import record
+
+MAX_INDICATORS = 128
+MAX_AXES = 64
+HELD_ROWS = 2000
+NEIGHBOURS = (8, 24, 72)
+SHARPNESS = (0, 2, 4, 8, 16)
+SMOOTHING = (0.002, 0.02, 0.2, 2, 20)
+
+
+class Neighbours(Learner):
+    """A weighted mean of the nearest training rows' labels, drawn a little towards the overall mean.
+
+    Distance is Euclidean, over at most 64 standardised numbers and common indicators. An inner split decides
+    whether those that say more about the label count for more, how fast a neighbour's weight falls with
+    distance, and how much to smooth. The model holds its training rows' values.
+
+    n_neighbors: if None, it is chosen on that split too.
+    max_rows: a sample of this size is stored; scoring time grows with it.
+    """
+
+    def __init__(self, n_neighbors: int | None = None, max_rows: int = 30_000) -> None:
+        if n_neighbors is not None:
+            require_number(self, "n_neighbors", n_neighbors, 1, whole=True)
+        require_number(self, "max_rows", max_rows, 1, whole=True)
+        super().__init__(n_neighbors=n_neighbors, max_rows=max_rows)
+        self.counts, self.max_rows = NEIGHBOURS if n_neighbors is None else (n_neighbors,), max_rows
+
+    def cost(self, shape: Shape) -> float:
+        """Mostly that of scoring a fold of a quarter as many rows."""
+        pairs = min(shape.rows, self.max_rows) * (3 * HELD_ROWS + shape.rows / 4)
+        return 0.3 + 1e-10 * pairs * (40 + min(shape.slots + shape.entries, MAX_AXES))
+
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+        design = Design.of(inputs, target)
+        rows = np.sort(np.argsort(uniform(np.arange(len(inputs)), seed=1))[: self.max_rows])
+        points, target = _points(design, inputs, rows), target.take(rows)
+        train, held = target.inner_split(min(0.2, HELD_ROWS / len(rows)))
+        if not len(train) or not len(held):
+            return _stored(design, points, target, 0, self.counts[0])
+        trials = []
+        for emphasis in (0, 0.25, 0.5):
+            model = _stored(design, points[train], target.take(train), emphasis, max(self.counts))
+            trials.append((*self._tune(model, points[held], target.take(held)), emphasis))
+        _, count, sharpness, smoothing, emphasis = min(trials)
+        return replace(
+            _stored(design, points, target, emphasis, count), sharpness=sharpness, smoothing=smoothing
+        )
+
+    def _tune(
+        self, model: NeighboursModel, points: np.ndarray, held: Target
+    ) -> tuple[float, int, float, float]:
+        """The least loss, with the count, sharpness and smoothing that give it."""
+        distances, found = model.nearest(points)
+        trials = []
+        for count, sharpness in product(self.counts, SHARPNESS):
+            votes = model.votes(distances[:, :count], found[:, :count], sharpness)
+            for smoothing in SMOOTHING:
+                losses = row_losses(held.task, held.values, model.smoothed(*votes, smoothing))
+                trials.append((float(np.average(losses, weights=held.weights)), count, sharpness, smoothing))
+        return min(trials)
+
+
+def _points(design: Design, inputs: Matrix, rows: np.ndarray) -> np.ndarray:
+    encoded = design.encode(inputs, rows)
+    return np.clip(np.hstack([encoded.numbers, encoded.leading(MAX_INDICATORS)]), -5, 5)
+
+
+def _stored(
+    design: Design, points: np.ndarray, target: Target, emphasis: float, count: int
+) -> NeighboursModel:
+    weights = np.ones(len(target)) if target.weights is None else target.weights / target.weights.mean()
+    classes = np.arange(target.classes)
+    outcomes = target.values[:, None] == classes if target.task == "multiclass" else target.values[:, None]
+    prior = np.average(outcomes, axis=0, weights=weights)
+    if target.task != "regression":  # the sample may lack a rare class
+        prior = (prior * len(target) + 0.5) / (len(target) + 0.5 * target.classes)
+    relevance = _relevance(points, (outcomes - prior) * weights[:, None], weights)
+    axes = np.argsort(-relevance, kind="stable")[: np.clip(np.count_nonzero(relevance), 1, MAX_AXES)]
+    scales = (relevance[axes] / (relevance.max() or 1)) ** emphasis
+    stored = points[:, axes], target.values, weights.astype(np.float32)
+    return NeighboursModel(design, axes, scales, *stored, prior, target.task, count, 2, 0.2)
+
+
+def _relevance(points: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """How much of the label's variance each axis explains by itself, cut into a few bins."""
+    from scipy.sparse import csc_matrix
+
+    relevance, ones, ends = np.zeros(points.shape[1]), np.ones(len(points)), np.arange(len(points) + 1)
+    for axis in np.flatnonzero(np.ptp(points, axis=0)):
+        values = points[:, axis]
+        edges = np.unique(np.quantile(values, np.linspace(0, 1, 9)[:-1]))
+        bins = csc_matrix((ones, np.searchsorted(edges, values), ends))
+        relevance[axis] = np.sum((bins @ residuals) ** 2 / np.maximum(bins @ weights, 1e-12)[:, None]) + 1e-12
+    return relevance
+
+
+@record("neighbours")
+class NeighboursModel(Model):
+    design: Design
+    axes: np.ndarray
+    scales: np.ndarray
+    points: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray
+    prior: np.ndarray
+    task: Task
+    count: int
+    sharpness: float
+    smoothing: float
+
+    @cached_property
+    def _index(self) -> Any:
+        from sklearn.neighbors import NearestNeighbors
+
+        index = NearestNeighbors(n_neighbors=min(self.count, len(self.points)), algorithm="brute")
+        return index.fit(self.points * self.scales)
+
+    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        from threadpoolctl import threadpool_limits
+
+        index = self._index
+        with threadpool_limits(1):  # more threads would break ties differently
+            return index.kneighbors(points[:, self.axes] * self.scales)
+
+    def votes(
+        self, distances: np.ndarray, found: np.ndarray, sharpness: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's weighted sums of its neighbours' outcomes, and of their weights."""
+        softened = distances + 0.1 * distances[:, -1:] + 1e-3
+        weights, labels = self.weights[found] * (softened[:, :1] / softened) ** sharpness, self.labels[found]
+        if self.task != "multiclass":
+            return (weights * labels).sum(axis=1, keepdims=True), weights.sum(axis=1, keepdims=True)
+        classes = len(self.prior)
+        cells = labels.astype(np.int64) + classes * np.arange(len(found))[:, None]
+        sums = np.bincount(cells.ravel(), weights.ravel(), classes * len(found)).reshape(-1, classes)
+        return sums, weights.sum(axis=1, keepdims=True)
+
+    def smoothed(self, sums: np.ndarray, totals: np.ndarray, smoothing: float) -> np.ndarray:
+        means = (sums + smoothing * self.prior) / (totals + smoothing)
+        return means if self.task == "multiclass" else means[:, 0]
+
+    def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        def chunk(rows: np.ndarray) -> np.ndarray:
+            nearest = self.nearest(_points(self.design, inputs, rows))
+            return self.smoothed(*self.votes(*nearest, self.sharpness), self.smoothing)
+
+        if not len(inputs):
+            return self.smoothed(np.empty((0, 1)), np.empty((0, 1)), 1)
+        return self.design.apply(chunk, len(inputs))

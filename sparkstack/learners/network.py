@@ -1,0 +1,106 @@
+"""What the neural learners share: how numbers enter, the forward pass, and when to stop."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from sparkstack.errors import InputError
+from sparkstack.kernels.losses import mean_and_error, row_losses
+from sparkstack.kernels.margins import link
+from sparkstack.learners.linear import label_scale
+from sparkstack.learners.matrix import Target, Task
+from sparkstack.learners.settings import require_number
+from sparkstack.records import record
+
+
+def require_widths(owner: object, name: str, widths: Sequence[int]) -> None:
+    if not isinstance(widths, list | tuple):
+        raise InputError(f"{type(owner).__name__}: {name} is {widths!r}. Give a list, such as [128, 64].")
+    for width in widths:
+        require_number(owner, f"one of {name}", width, 1, whole=True)
+
+
+def squashed(numbers: np.ndarray) -> np.ndarray:
+    """Standardised numbers, bent smoothly into (-4, 4) so that an outlier cannot swamp a layer."""
+    bounded = np.clip(numbers, -1e4, 1e4)
+    return bounded / np.sqrt(1 + bounded * bounded / 16)
+
+
+def stopping_split(target: Target, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to train on and rows to stop by: all rows for both, where they are too few to split."""
+    events = (
+        len(target) if target.task != "binary" else 4 * min(target.values.sum(), (1 - target.values).sum())
+    )
+    train, held = target.inner_split(float(np.clip(1000 / max(events, 1), 0.03, 0.2)), seed)
+    return (train, held) if len(train) and len(held) else (np.arange(len(target)),) * 2
+
+
+def training_labels(target: Target) -> tuple[np.ndarray, np.ndarray]:
+    """float32 labels, standardised if they are numbers, and weights with a mean of 1."""
+    centre, spread = label_scale(target)
+    weights = np.ones(len(target)) if target.weights is None else target.weights / target.weights.mean()
+    return ((target.values - centre) / spread).astype(np.float32), weights.astype(np.float32)
+
+
+def prior_margins(target: Target) -> np.ndarray:
+    """The output of a network that knows nothing, which is where its last bias starts."""
+    if target.task == "regression":
+        return np.zeros(1)
+    logs = np.log(np.bincount(target.values.astype(np.int64), target.weights, target.classes))
+    return logs - logs.mean() if target.task == "multiclass" else np.diff(logs)
+
+
+@record("network")
+class Network:
+    """Dense layers with ReLU between them. Outputs are `centre + spread * margins`, then the link."""
+
+    weights: list[np.ndarray]  # float32, (inputs, outputs) each
+    biases: list[np.ndarray]
+    task: Task
+    centre: float
+    spread: float
+
+    def activations(self, features: np.ndarray) -> list[np.ndarray]:
+        """The input of each layer, then the margins."""
+        layers = [features]
+        for weights, biases in zip(self.weights, self.biases, strict=True):
+            if len(layers) > 1:
+                np.maximum(layers[-1], 0, out=layers[-1])
+            layers.append(layers[-1] @ weights)
+            layers[-1] += biases
+        return layers
+
+    def margins(self, features: np.ndarray) -> np.ndarray:
+        return np.concatenate(
+            [self.activations(part)[-1] for part in np.split(features, range(2048, len(features), 2048))]
+        )
+
+    def predictions(self, margins: np.ndarray) -> np.ndarray:
+        return link(self.task, self.centre + self.spread * margins.astype(np.float64))
+
+
+class Checkpoints:
+    """Early stopping. Held rows are few, so a later network is kept unless it is clearly worse than the best."""
+
+    def __init__(self, held: Target) -> None:
+        self.held, self.stale = held, 0
+        self._least: np.ndarray | None = None
+
+    def offer(self, network: Network, margins: np.ndarray) -> bool:
+        """Whether `network`, with these margins on the held rows, is now `kept`, at its best temperature."""
+        held = self.held
+        factors = 1.15 ** np.arange(-4, 7) if held.task == "multiclass" else [1]
+        trials = [replace(network, spread=network.spread * float(factor)) for factor in factors]
+        scored = [(row_losses(held.task, held.values, trial.predictions(margins)), trial) for trial in trials]
+        losses, tempered = min(scored, key=lambda pair: np.average(pair[0], weights=held.weights))
+        rise, error = (-1, 0) if self._least is None else mean_and_error(losses - self._least, held.weights)
+        if rise < 0:
+            self._least = losses
+        self.stale = self.stale + 1 if rise > 2 * error else 0
+        if keep := rise <= error / 2:
+            weights, biases = ([array.copy() for array in part] for part in (network.weights, network.biases))
+            self.kept = replace(tempered, weights=weights, biases=biases)
+        return keep
