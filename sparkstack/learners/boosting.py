@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
 
 MAX_CATEGORIES = 1024
+CELLS_AT_ONCE = 2**21  # rows times trees whose leaves are asked for in one call
 LARGEST = np.float32(1e36)  # XGBoost refuses infinity, and doubles the largest value for its last bin edge
 
 
@@ -91,6 +92,7 @@ class Booster(Learner):
     """A boosting library under its own parameter names, and those of `Plan`."""
 
     names: ClassVar[Mapping[str, str]]  # every accepted spelling, with its native name
+    objectives: ClassVar[Mapping[str, str]]  # by task; only a numeric label may have another
     per_column: ClassVar[Iterable[str]]  # parameters that only make sense with the real columns
 
     def __init__(self, **params: Any) -> None:
@@ -124,6 +126,11 @@ class Booster(Learner):
         require_number(self, "early_stopping_rounds", plan.early_stopping_rounds, 0, whole=True)
         require_number(self, "max_categories", plan.max_categories, 2, whole=True)
         self._try_values(task)
+        objective, usual = self.given.get("objective"), self.objectives[task]
+        if task != "regression" and objective not in (None, usual):
+            raise InputError(
+                f"{title}: a {task} label needs the objective {usual!r}. Leave out {objective!r}."
+            )
 
     def _try_values(self, task: Task) -> None:
         """The library is the judge of its values, so let it grow one tiny round."""
@@ -132,14 +139,10 @@ class Booster(Learner):
         target = Target(np.arange(60.0) % classes if classes else np.linspace(0.1, 0.9, 60), task, classes)
         given = {name: value for name, value in self.given.items() if name not in self.per_column}
         try:
-            predictions = type(self)(**given, n_estimators=1).fit(inputs, target).predict(inputs)
+            type(self)(**given, n_estimators=1).fit(inputs, target)
         except self._refusals() as error:
             reason = str(error).split("Stack trace")[0].strip()
             raise InputError(f"{self!r} cannot fit a {task} label: {reason} Change that setting.") from None
-        if predictions.size != len(target) * target.width or (
-            classes and not _are_probabilities(predictions)
-        ):
-            raise InputError(f"{self!r} gives no probabilities for a {task} label. Leave out `objective`.")
 
     def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
         return self.fit_trees(inputs, target, threads)
@@ -186,8 +189,3 @@ def stopping_split(target: Target) -> Split | None:
     if target.classes and any(np.ptp(target.values[rows]) == 0 for rows in split):
         return None
     return split
-
-
-def _are_probabilities(predictions: np.ndarray) -> bool:
-    inside = bool(((predictions > 0) & (predictions < 1)).all())
-    return inside and (predictions.ndim == 1 or np.allclose(predictions.sum(axis=1), 1, atol=1e-4))

@@ -10,7 +10,7 @@ import numpy as np
 
 from sparkstack.errors import InputError, suggest
 from sparkstack.learners.base import Shape, Step, Transform
-from sparkstack.learners.boosting import Booster, TreeModel
+from sparkstack.learners.boosting import CELLS_AT_ONCE, Booster, TreeModel
 from sparkstack.learners.columns import (
     Addition,
     Keep,
@@ -25,7 +25,6 @@ from sparkstack.learners.matrix import Block, Matrix, Slot, Target, Task
 from sparkstack.records import record
 
 Output = Literal["onehot", "index", "value"]
-CELLS_AT_ONCE = 2**22  # rows times trees asked of a library in one call
 
 
 class Leaves(Step):

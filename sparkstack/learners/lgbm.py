@@ -58,6 +58,7 @@ class LightGBM(Booster):
         force_col_wise force_row_wise seed=random_state bagging_seed feature_fraction_seed extra_seed
         drop_seed num_threads=n_jobs verbosity=verbose
     """)
+    objectives = {"binary": "binary", "multiclass": "multiclass", "regression": "regression"}
     per_column = ("monotone_constraints", "interaction_constraints")
 
     @property
@@ -80,7 +81,13 @@ class LightGBM(Booster):
         classes = {"num_class": target.classes} if target.task == "multiclass" else {}
         # Left alone, LightGBM picks its histogram layout by a stopwatch, and two runs can differ.
         layout = {} if self.given.get("force_col_wise") else {"force_row_wise": True}
-        ours = {"objective": target.task, "deterministic": True, **classes, **layout, **SHARED_BINS}
+        ours = {
+            "objective": self.objectives[target.task],
+            "deterministic": True,
+            **classes,
+            **layout,
+            **SHARED_BINS,
+        }
         return {**ours, **self.given, "num_threads": threads}
 
     def binned(

@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     import xgboost
     from scipy.sparse import csr_matrix
 
-OBJECTIVES = {"binary": "binary:logistic", "multiclass": "multi:softprob", "regression": "reg:squarederror"}
-
 
 class XGBoost(Booster):
     """Gradient-boosted trees from XGBoost, with its parameter names and defaults.
@@ -47,6 +45,11 @@ class XGBoost(Booster):
         tweedie_variance_power huber_slope quantile_alpha max_cached_hist_node seed=random_state
         nthread=n_jobs verbosity
     """)
+    objectives = {
+        "binary": "binary:logistic",
+        "multiclass": "multi:softprob",
+        "regression": "reg:squarederror",
+    }
     per_column = ("monotone_constraints", "interaction_constraints")
 
     @property
@@ -65,7 +68,7 @@ class XGBoost(Booster):
     def params(self, target: Target, threads: int) -> dict[str, Any]:
         """Everything that `xgboost.train` needs for this kind of label."""
         classes = {"num_class": target.classes} if target.task == "multiclass" else {}
-        return {"objective": OBJECTIVES[target.task], **classes, **self.given, "nthread": threads}
+        return {"objective": self.objectives[target.task], **classes, **self.given, "nthread": threads}
 
     def binned(
         self, inputs: Matrix, target: Target, threads: int, like: xgboost.DMatrix | None = None

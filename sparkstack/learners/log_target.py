@@ -1,0 +1,64 @@
+"""Regression on the logarithm of a skewed label."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from sparkstack.errors import InputError
+from sparkstack.learners.base import Learner, Model, Shape
+from sparkstack.learners.matrix import Matrix, Target, Task
+from sparkstack.records import record
+
+
+class LogTarget(Learner):
+    """Fits `learner` to the label's logarithm, which suits prices and counts, where effects multiply.
+
+    Predictions are scaled to match the label's mean, and kept within its range. A label with negative values
+    has no logarithm, and is fitted as it is.
+    """
+
+    def __init__(self, learner: Learner) -> None:
+        if not isinstance(learner, Learner):
+            raise InputError(f"LogTarget needs a learner, as in LogTarget(LightGBM()), not {learner!r}.")
+        super().__init__(learner=learner)
+        self.learner = learner
+
+    def check(self, task: Task, weighted: bool) -> None:
+        if task != "regression":
+            raise InputError(f"LogTarget is for numeric labels, not a {task} one. Use its learner alone.")
+        self.learner.check(task, weighted)
+
+    def cost(self, shape: Shape) -> float:
+        return self.learner.cost(shape)
+
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+        low, high = float(target.values.min()), float(target.values.max())
+        if low < 0 or low == high:
+            return self.learner.fit(inputs, target, threads)
+        shift = 0.0 if low > 0 else float(np.quantile(target.values[target.values > 0], 0.25))
+        # What is shared through a matrix holds its labels, so other labels need a matrix of their own.
+        own = replace(inputs)
+        model = self.learner.fit(own, replace(target, values=np.log(target.values + shift)), threads)
+        rows = slice(None, None, 1 + len(inputs) // 20_000)
+        sample, unscaled = target.take(rows), LogModel(model, 0.0, 1.0, low + shift, high + shift)
+        fitted = np.average(unscaled.predict(inputs.take(rows), threads), weights=sample.weights)
+        scale = float(np.average(sample.values + shift, weights=sample.weights) / fitted)
+        return replace(unscaled, shift=shift, scale=scale)
+
+
+@record("log_target")
+class LogModel(Model):
+    model: Model
+    shift: float  # added to a label that has zeros
+    scale: float
+    low: float  # the range of the shifted label
+    high: float
+
+    def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        logs = self.model.predict(inputs, threads) + np.log(self.scale)
+        return np.exp(np.clip(logs, np.log(self.low), np.log(self.high))) - self.shift
+
+    def importance(self) -> dict[str, float]:
+        return self.model.importance()
