@@ -8,6 +8,7 @@ from sparkstack.learners.bayes import NaiveBayes
 from sparkstack.learners.chain import Chain
 from sparkstack.learners.columns import Select
 from sparkstack.learners.counts import Counts
+from sparkstack.learners.embedding import Embed, EmbeddingNet
 from sparkstack.learners.forests import ExtraTrees, RandomForest
 from sparkstack.learners.leaves import Leaves
 from sparkstack.learners.lgbm import LightGBM
@@ -28,6 +29,8 @@ __all__ = [
     "Chain",
     "Counts",
     "ElasticNet",
+    "Embed",
+    "EmbeddingNet",
     "ExtraTrees",
     "Learner",
     "Leaves",

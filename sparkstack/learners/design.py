@@ -182,9 +182,11 @@ class Design:
         size = max(CHUNK_VALUES // (len(self.centres) + outputs), len(self.candidates) // 8, 4096)
         return [rows[start : start + size] for start in range(0, max(len(rows), 1), size)]
 
-    def apply(self, function: Callable[[np.ndarray], np.ndarray], rows: int, threads: int = 1) -> np.ndarray:
-        """The results of `function` on each chunk of the row numbers below `rows`, joined."""
-        return np.concatenate(list(map_in_order(function, self.chunks(np.arange(rows)), threads)))
+    def apply(
+        self, function: Callable[[np.ndarray], np.ndarray], rows: int, threads: int = 1, outputs: int = 1
+    ) -> np.ndarray:
+        """The joined results of `function` on chunks of row numbers, if it makes `outputs` values a row."""
+        return np.concatenate(list(map_in_order(function, self.chunks(np.arange(rows), outputs), threads)))
 
     def importance(self, sizes: np.ndarray) -> dict[str, float]:
         """The spread that each input column causes, given how strongly each design column is used."""

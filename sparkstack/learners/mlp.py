@@ -11,27 +11,24 @@ from sparkstack.kernels.margins import LOSSES
 from sparkstack.kernels.threads import serial_blas
 from sparkstack.learners.base import Learner, Model, Shape
 from sparkstack.learners.design import Design
-from sparkstack.learners.linear import label_scale
 from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.network import (
     Checkpoints,
     Network,
-    prior_margins,
+    initial_layers,
     require_widths,
-    squashed,
+    schedule,
     stopping_split,
     training_labels,
 )
+from sparkstack.learners.ramps import MAX_INDICATORS, MAX_RAMPS, Ramps
 from sparkstack.learners.settings import require_number
 from sparkstack.records import record
 
-MAX_INDICATORS = 256
-MAX_RAMPS = 192
 ROWS_SEEN = 650_000  # over all epochs, unless their number is given
 LARGE_BATCH = 512
 CHECKS = 30  # of the held rows, over a full run
 PATIENCE = 5
-RAMP_HEIGHT = 0.25  # low, so that a smooth trend is learnt from the number itself first
 INPUT_NOISE = 0.1  # for classes only: it blurs the fine detail that a numeric label needs
 LABEL_SMOOTHING = 0.03  # for several classes; the temperature takes it out again
 
@@ -91,22 +88,17 @@ class MLP(Learner):
         encoder = Ramps.fit(Design.of(inputs, target), inputs, self.bins)
         random = np.random.default_rng(self.seed)
         trainer = _Trainer([encoder.width, *self.hidden, target.width], target, random)
-        held_features, checkpoints = (
-            encoder.features(inputs, held[:20_000]),
-            Checkpoints(target.take(held[:20_000])),
-        )
+        held_features, checkpoints = encoder.features(inputs, held), Checkpoints(target.take(held))
         size = int(np.clip(len(train) // 16, 16, 128 if len(train) < 100_000 else LARGE_BATCH))
         steps = self._epochs(len(train)) * -(-len(train) // size)
+        batches = _batches(encoder, inputs, train, size, random)
         with serial_blas():
-            checkpoints.offer(trainer.average, trainer.average.margins(held_features))
-            for step, (rows, features) in enumerate(_batches(encoder, inputs, train, size, random), 1):
-                rate = self.learning_rate * min(step / (0.05 * steps), (1.01 - step / steps) / 0.96)
-                trainer.step(
-                    rows, features, rate, self.weight_decay, max(1 / (0.03 * steps + 1), 4 / (step + 3))
-                )
-                if (steps - step) % -(-steps // CHECKS) == 0:
+            for step, pace, check in schedule(steps, CHECKS):
+                averaging = max(1 / (0.03 * steps + 1), 4 / (step + 3))
+                trainer.step(*next(batches), pace * self.learning_rate, self.weight_decay, averaging)
+                if check:
                     checkpoints.offer(trainer.average, trainer.average.margins(held_features))
-                if step == steps or checkpoints.stale == PATIENCE:
+                if checkpoints.stale == PATIENCE:
                     break
         return MLPModel(encoder, checkpoints.kept)
 
@@ -140,19 +132,14 @@ class _Trainer:
                 part.reshape(-1, width)
                 for part, width in zip(np.split(row, ends[:-1]), widths[1:], strict=True)
             ]
-            return Network(
-                [layer[1:] for layer in layers], [layer[0] for layer in layers], target.task, *scale
-            )
+            return Network.of(layers, target)
 
-        scale = label_scale(target)
         self.network, self.gradient, self.average = (
             view(self.state[0]),
             view(self.state[1]),
             view(self.state[4]),
         )
-        for weights in self.network.weights[:-1]:
-            weights[:] = random.normal(scale=max(len(weights), 1) ** -0.5, size=weights.shape)
-        self.network.biases[-1][:] = prior_margins(target)
+        self.state[0] = np.concatenate([layer.ravel() for layer in initial_layers(widths, target, random)])
         self.state[4] = self.state[0]
         self.labels, self.row_weights = training_labels(target)
         # Drawn once and read from a random place, which is far cheaper than fresh numbers.
@@ -184,46 +171,6 @@ class _Trainer:
         adam_step(self.state, self.steps, rate, decay, averaging)
 
 
-@record("ramps")
-class Ramps:
-    """Network inputs: each number, its ramps between quantiles, and the commonest indicators."""
-
-    design: Design
-    slots: np.ndarray  # of each ramp
-    middles: np.ndarray
-    slopes: np.ndarray
-    indicators: int
-
-    @staticmethod
-    def fit(design: Design, inputs: Matrix, bins: int) -> Ramps:
-        sample = design.encode(inputs, np.arange(0, len(inputs), 1 + len(inputs) // 20_000)).numbers
-        varying = np.flatnonzero(design.factors)
-        bins = min(bins, MAX_RAMPS // max(len(varying), 1), len(inputs) // 200)
-        ramps = []
-        for slot in varying:
-            edges = np.unique(np.quantile(sample[:, slot], np.linspace(0, 1, bins + 1), method="nearest"))
-            if len(edges) > 2:
-                ramps += [
-                    (slot, (low + high) / 2, 2 / max(high - low, 1e-12)) for low, high in pairwise(edges)
-                ]
-        slots, middles, slopes = np.array(ramps, dtype=np.float32).reshape(-1, 3).T
-        common = np.count_nonzero(design.shares[:MAX_INDICATORS] * len(inputs) > 2.5)
-        return Ramps(design, slots.astype(np.int64), middles.copy(), slopes.copy(), int(common))
-
-    @property
-    def width(self) -> int:
-        return int(np.count_nonzero(self.design.factors)) + len(self.slots) + self.indicators
-
-    def features(self, inputs: Matrix, rows: np.ndarray) -> np.ndarray:
-        encoded = self.design.encode(inputs, rows)
-        ramps = (
-            np.clip((encoded.numbers.take(self.slots, axis=1) - self.middles) * self.slopes, -1, 1)
-            * RAMP_HEIGHT
-        )
-        numbers = squashed(encoded.numbers.compress(self.design.factors > 0, axis=1))
-        return np.hstack([numbers, ramps, np.clip(encoded.leading(self.indicators), -4, 4)])
-
-
 @record("mlp")
 class MLPModel(Model):
     encoder: Ramps
@@ -233,4 +180,5 @@ class MLPModel(Model):
         def margins(rows: np.ndarray) -> np.ndarray:
             return self.network.margins(self.encoder.features(inputs, rows))
 
-        return self.network.predictions(self.encoder.design.apply(margins, len(inputs), threads))
+        joined = self.encoder.design.apply(margins, len(inputs), threads, self.encoder.width)
+        return self.network.predictions(joined)

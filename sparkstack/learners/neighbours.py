@@ -164,4 +164,4 @@ class NeighboursModel(Model):
 
         if not len(inputs):
             return self.smoothed(np.empty((0, 1)), np.empty((0, 1)), 1)
-        return self.design.apply(chunk, len(inputs))
+        return self.design.apply(chunk, len(inputs), outputs=MAX_INDICATORS)

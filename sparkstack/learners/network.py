@@ -1,9 +1,10 @@
-"""What the neural learners share: how numbers enter, the forward pass, and when to stop."""
+"""What the neural learners share: the forward pass, how training starts, and when it stops."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,18 +24,12 @@ def require_widths(owner: object, name: str, widths: Sequence[int]) -> None:
         require_number(owner, f"one of {name}", width, 1, whole=True)
 
 
-def squashed(numbers: np.ndarray) -> np.ndarray:
-    """Standardised numbers, bent smoothly into (-4, 4) so that an outlier cannot swamp a layer."""
-    bounded = np.clip(numbers, -1e4, 1e4)
-    return bounded / np.sqrt(1 + bounded * bounded / 16)
-
-
 def stopping_split(target: Target, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Rows to train on and rows to stop by: all rows for both, where they are too few to split."""
     events = (
         len(target) if target.task != "binary" else 4 * min(target.values.sum(), (1 - target.values).sum())
     )
-    train, held = target.inner_split(float(np.clip(1000 / max(events, 1), 0.03, 0.2)), seed)
+    train, held = target.inner_split(min(0.2, max(1000 / max(events, 1), 0.03), 50_000 / len(target)), seed)
     return (train, held) if len(train) and len(held) else (np.arange(len(target)),) * 2
 
 
@@ -45,12 +40,23 @@ def training_labels(target: Target) -> tuple[np.ndarray, np.ndarray]:
     return ((target.values - centre) / spread).astype(np.float32), weights.astype(np.float32)
 
 
-def prior_margins(target: Target) -> np.ndarray:
-    """The output of a network that knows nothing, which is where its last bias starts."""
-    if target.task == "regression":
-        return np.zeros(1)
-    logs = np.log(np.bincount(target.values.astype(np.int64), target.weights, target.classes))
-    return logs - logs.mean() if target.task == "multiclass" else np.diff(logs)
+def initial_layers(widths: Sequence[int], target: Target, random: np.random.Generator) -> list[np.ndarray]:
+    """Each layer's biases above its weights. The last layer starts by predicting the mean label."""
+    layers = [np.zeros((1 + inputs, outputs), dtype=np.float32) for inputs, outputs in pairwise(widths)]
+    for layer in layers[:-1]:
+        layer[1:] = random.normal(scale=len(layer) ** -0.5, size=layer[1:].shape)
+    if target.task != "regression":
+        totals = np.bincount(target.values.astype(np.int64), target.weights, target.classes)
+        logs = np.log(totals / totals.sum() + 1e-9)
+        layers[-1][0] = logs - logs.mean() if target.task == "multiclass" else np.diff(logs)
+    return layers
+
+
+def schedule(steps: int, checks: int) -> Iterator[tuple[int, float, bool]]:
+    """Each step's number, its share of the peak learning rate, and whether to check the held rows after it."""
+    for step in range(1, steps + 1):
+        done = step / steps
+        yield step, min(done / 0.05, (1.01 - done) / 0.96), (steps - step) % -(-steps // checks) == 0
 
 
 @record("network")
@@ -62,6 +68,12 @@ class Network:
     task: Task
     centre: float
     spread: float
+
+    @staticmethod
+    def of(layers: Sequence[np.ndarray], target: Target) -> Network:
+        """A view of layers that are laid out as `initial_layers` makes them."""
+        weights, biases = [layer[1:] for layer in layers], [layer[0] for layer in layers]
+        return Network(weights, biases, target.task, *label_scale(target))
 
     def activations(self, features: np.ndarray) -> list[np.ndarray]:
         """The input of each layer, then the margins."""
@@ -83,7 +95,7 @@ class Network:
 
 
 class Checkpoints:
-    """Early stopping. Held rows are few, so a later network is kept unless it is clearly worse than the best."""
+    """Early stopping. Held rows are few, so a later network is kept unless it is clearly the worse one."""
 
     def __init__(self, held: Target) -> None:
         self.held, self.stale = held, 0

@@ -96,8 +96,8 @@ class Sklearn(Learner):
         sparse = takes.sparse and len(design.candidates) > DENSE_INDICATORS
         if not sparse and len(inputs) * len(design.candidates) > DENSE_CELLS:
             raise InputError(
-                f"{type(estimator).__name__} takes no sparse input, and {len(design.candidates):,} one-hot and "
-                "sparse columns are too many to make dense. Put TargetRates or Select before it in a Chain."
+                f"{type(estimator).__name__} takes no sparse input, and {len(design.candidates):,} one-hot "
+                "and sparse columns are too many to make dense. Chain it after TargetRates or Select."
             )
         table = PlainTable(design, sparse, takes.allow_nan and not sparse)
         labels = target.values if target.task == "regression" else target.values.astype(np.int64)
@@ -139,7 +139,7 @@ def _weight_argument(estimator: Any) -> str:
         return f"{name}__{_weight_argument(last)}"
     if not has_fit_parameter(estimator, "sample_weight"):
         raise InputError(
-            f"{type(estimator).__name__} cannot take row weights. Choose another estimator, or give no weights."
+            f"{type(estimator).__name__} cannot take row weights. Choose another, or give no weights."
         )
     return "sample_weight"
 
