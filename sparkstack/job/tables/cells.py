@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Collection, Mapping, Sequence
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
-from sparkstack.job.tables.shapes import MARKERS, NUMBER_PATTERNS, Reading, decide, not_of_type
+from sparkstack.job.tables.shapes import MARKERS, NUMBER_PATTERNS, TEXT_PATTERNS, Reading, decide, not_of_type
 from sparkstack.job.tables.spec import Table
 from sparkstack.job.tables.sql import quoted
 
@@ -67,23 +68,25 @@ def _example(cells: DataFrame, name: str, shapes: Collection[str]) -> str:
 def _shape(spelled: Column) -> Column:
     cell = F.col("cell")
     whole = F.when(F.expr("length(cell) < 19 OR try_cast(cell AS bigint) IS NOT NULL"), "whole")
-    number = F.when(cell.rlike(_signed(NUMBER_PATTERNS["whole"])), whole.otherwise("huge"))
-    for shape, pattern in list(NUMBER_PATTERNS.items())[1:]:
-        number = number.when(cell.rlike(_signed(pattern)), shape)
-    days = "|".join((_YEAR_FIRST, _YEAR_LAST, _SHORT_YEAR, _DAY_THEN_NAME, _NAME_THEN_DAY))
     is_iso = F.expr("cell RLIKE '^[0-9]{4}-' AND try_cast(cell AS timestamp) IS NOT NULL")
     moment = F.when(is_iso, F.when(cell.contains(":"), "ymd+time").otherwise("ymd")).otherwise(spelled)
-    return (
-        F.when(cell.rlike(_signed("|".join(NUMBER_PATTERNS.values()))), number)
-        .when(cell.isin(*MARKERS), "marker")
-        .when(cell.rlike(r"^(?i:true|false)\z"), "boolean")
-        .when(cell.rlike(rf"^(?:{days}){_TIME}?\z"), moment)
-        .otherwise("text")
-    )
-
-
-def _signed(pattern: str) -> str:
-    return rf"^[-+\u2212]?(?:{pattern})\z"
+    days = "|".join((_YEAR_FIRST, _YEAR_LAST, _SHORT_YEAR, _DAY_THEN_NAME, _NAME_THEN_DAY))
+    shapes = {"whole": whole.otherwise("huge"), "moment": moment}
+    patterns = {
+        **{shape: rf"[-+\u2212]?(?:{pattern})" for shape, pattern in NUMBER_PATTERNS.items()},
+        "marker": "|".join(map(re.escape, MARKERS)),
+        "boolean": "(?i:true|false)",
+        "moment": f"(?:{days}){_TIME}?",
+        **TEXT_PATTERNS,
+    }
+    tests = [(rf"^(?:{pattern})\z", shapes.get(shape, shape)) for shape, pattern in patterns.items()]
+    # Words and hex ids leave right after plain numbers, which spares them all the other patterns.
+    lettered = "|".join(patterns[shape] for shape in ("marker", "boolean", "scientific", "total"))
+    tests.insert(2, (rf"^(?:\d++[a-df]\w*+\z|(?=\p{{L}})(?!(?:{lettered})\z|{_NAME_THEN_DAY}))", "text"))
+    found = F.when(cell.rlike(tests[0][0]), tests[0][1])
+    for pattern, shape in tests[1:]:
+        found = found.when(cell.rlike(pattern), shape)
+    return found.otherwise("text")
 
 
 def _spelled_shape() -> Column:
@@ -137,9 +140,11 @@ def _parsed(name: str, reading: Reading) -> str:
 
 
 def _plain_number(text: str, reading: Reading) -> str:
-    other_mark = "," if reading.decimal == "." else "."
-    dropped = rf"{other_mark} \'\u00a0\u202f\u2019"
-    text = rf"translate({text}, '{reading.decimal}\u2212{dropped}', '.-')"
+    if reading.decimal == "." and reading.shapes <= {"whole", "point", "group_or_point", "scientific"}:
+        text = rf"replace({text}, '\u2212', '-')"  # several times faster than translate
+    else:
+        groups = ("," if reading.decimal == "." else ".") + r" \'\u00a0\u202f\u2019"
+        text = rf"translate({text}, '{reading.decimal}\u2212{groups}', '.-')"
     if reading.type.endswith("int"):  # pandas writes 7.0 for 7 when a column has gaps
         return text if reading.shapes <= {"whole"} else _replace(text, r"\.0*$", "")
     return f"nanvl(try_cast({text} AS double), NULL)" if reading.type in ("double", "float") else text

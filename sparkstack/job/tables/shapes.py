@@ -34,13 +34,13 @@ _WHOLE = r"(?:0|[1-9]\d*)"
 _LEAD = r"[1-9]\d{0,2}"
 _EXPONENT = r"(?:[eE][+-]?\d{1,3})?"
 _SPACES = r"[ '\u00a0\u202f\u2019]"
-# The first pattern that matches a whole unsigned cell names its shape.
+# Java patterns. The one that matches a whole unsigned cell names its shape; the commonest come first.
 NUMBER_PATTERNS = {
     "whole": _WHOLE,
-    "group_or_point": rf"{_LEAD}\.\d{{3}}",
-    "whole_point": rf"{_WHOLE}\.0*",
     # An exponent needs a point, a sign or a one-digit mantissa, because 1234e567 is a hex id.
-    "point": rf"(?:{_WHOLE}\.\d*|\.\d+){_EXPONENT}|{_LEAD}(?:(?:,|{_SPACES})\d{{3}})+\.\d+",
+    "point": rf"(?!{_LEAD}\.\d{{3}}\z)(?:{_WHOLE}\.\d*|\.\d+){_EXPONENT}",
+    "group_or_point": rf"{_LEAD}\.\d{{3}}",
+    "groups_and_point": rf"{_LEAD}(?:(?:,|{_SPACES})\d{{3}})+\.\d+",
     "scientific": rf"\d[eE]\d{{1,2}}|{_WHOLE}[eE][+-]\d{{1,3}}|(?i:inf|infinity)",
     "group_or_comma": rf"{_LEAD},\d{{3}}",
     "comma": rf"{_WHOLE},\d+{_EXPONENT}|{_LEAD}(?:(?:\.|{_SPACES})\d{{3}})+,\d+",
@@ -48,9 +48,15 @@ NUMBER_PATTERNS = {
     "point_groups": rf"{_LEAD}(?:\.\d{{3}}){{2}}",  # with three it could be an IP address
     "space_groups": rf"{_LEAD}(?:{_SPACES}\d{{3}})+",
 }
+# Text that a person would take for a number, or for the end of the rows.
+TEXT_PATTERNS = {
+    "accounting": r"\(\d[\d.,]*\)|\d[\d.,]*-",
+    "with_unit": r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?: ?[%$€£¥円]| [A-Za-z]{1,3})",
+    "total": r"(?i:(?:grand )?total|summe?|合計):?",
+}
 
 _EITHER_MARK = {"whole", "scientific", "space_groups", "group_or_point", "group_or_comma"}
-_PROVES = {".": {"whole_point", "point", "comma_groups"}, ",": {"comma", "point_groups"}}
+_PROVES = {".": {"point", "groups_and_point", "comma_groups"}, ",": {"comma", "point_groups"}}
 _FITS = {mark: _EITHER_MARK | proof for mark, proof in _PROVES.items()}
 _NUMBERS = _FITS["."] | _FITS[","]
 _WHOLE_UNDER = {
@@ -111,6 +117,7 @@ class _Decider(NamedTuple):
         if shapes <= _NUMBERS or (shapes <= _NUMBERS | {"huge"} and shapes & {"point", "comma"}):
             mark = self._decimal(name, shapes)
             return Reading("bigint" if shapes <= _WHOLE_UNDER[mark] else "double", shapes, mark)
+        self._refuse_lookalikes(name, shapes, counts)
         self._refuse_strays(name, counts)
         return Reading("string")
 
@@ -169,6 +176,17 @@ class _Decider(NamedTuple):
                 "or month first. Say which, as in {path: FILE, date_order: dmy}, or mdy."
             )
         return Reading(type_name, shapes, date_order=min(orders, default="dmy"))
+
+    def _refuse_lookalikes(self, name: str, shapes: frozenset[str], counts: Counts) -> None:
+        others = shapes - _NUMBERS - _MOMENTS
+        if others == {"with_unit"}:
+            log.warning("Column %r of %s is read as text, as its numbers carry units.", name, self.table)
+        if others == {"accounting"} or (others == {"total"} != shapes and counts["total"] == 1):
+            remedy = "Remove the row of totals" if "total" in others else "Write negative numbers as -5"
+            raise InputError(
+                f"Column {name!r} of {self.table} holds {self.example(name, others)!r} where a number "
+                f"belongs. {remedy}, or list the column under `text_columns`."
+            )
 
     def _refuse_strays(self, name: str, counts: Counts) -> None:
         """A typo must not turn measurements or dates into categories."""

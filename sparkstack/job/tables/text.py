@@ -30,7 +30,11 @@ def read_csv(spark: SparkSession, table: Table, paths: Sequence[str], types: Map
     counts = count_shapes(_with_fault(rows, dialect, table), [*names, _BAD_ROW])
     if counts.pop(_BAD_ROW):
         raise _fault(rows, dialect, table)
-    return parse_cells(rows.drop(_BAD_ROW), counts, types, table)
+    # A separator at the end of each line makes a column with no name and no values.
+    nameless = {f"_c{position}" for position in range(len(dialect.names))} - set(types)
+    padding = {name for name in counts if name in nameless and not counts[name]}
+    filled = {name: shapes for name, shapes in counts.items() if name not in padding}
+    return parse_cells(rows.drop(_BAD_ROW, *padding), filled, types, table)
 
 
 def read_json(spark: SparkSession, table: Table, paths: Sequence[str], types: Mapping[str, str]) -> DataFrame:

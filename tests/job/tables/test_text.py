@@ -104,6 +104,12 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, content, messa
     assert columns(read(content, **options))["a"] == expected
 
 
+@pytest.mark.parametrize("value", ["(5.5)", "Total"])
+def test_accountants_habits_do_not_turn_numbers_into_text(read, value):
+    with pytest.raises(InputError, match="where a number belongs"):
+        read(f"a,b\n1,2\n{value},2\n")
+
+
 def test_scoring_parses_by_the_types_from_training(read):
     types = {"code": "string", "n": "int", "x": "double", "v": "array<double>", "absent": "date"}
     rows = read('x,code,n,v\n1,7,7.0,"[1,2]"\nNA,8,,\n', types=types)
@@ -130,6 +136,7 @@ def test_json_lines_keep_their_own_types_and_gain_dates(read):
 
 
 def test_files_of_one_table_must_share_a_header(spark, read, tmp_path):
+    assert read("a,b,\n1,2,\n", "one.csv").columns == ["a", "b"]
     read("a,b\n1,2\n", "one.csv")
     read("a,b\r\n3,4\r\n", "two.csv")
     assert sorted(columns(read_table(spark, f"{tmp_path}/*.csv"))["a"]) == [1, 3]
