@@ -1,0 +1,39 @@
+"""Starting the Spark session that a job's config asks for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sparkstack.job.tables.spec import Table, spark_properties
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_SMALL_INPUT_BYTES = 16 << 20
+_LISTS = ("spark.jars.packages", "spark.sql.extensions")
+
+
+def spark_for(tables: Iterable[Table | None], given: Mapping[str, str | bool] | None = None) -> SparkSession:
+    """A session that can reach `tables`, the first of which is the input. Times are in UTC unless `given` says so."""
+    from sparkstack.engine.session import start_spark
+
+    named = [table for table in tables if table is not None]
+    needed = {"spark.sql.session.timeZone": "UTC", **spark_properties(named)}
+    own = {
+        name: str(value).lower() if isinstance(value, bool) else value
+        for name, value in (given or {}).items()
+    }
+    own |= {name: f"{own[name]},{needed[name]}" for name in _LISTS if name in own and name in needed}
+    files = local_files(named[0]) if named else []
+    return start_spark(
+        needed | own, brief=0 < sum(file.stat().st_size for file in files) < _SMALL_INPUT_BYTES
+    )
+
+
+def local_files(table: Table) -> list[Path]:
+    """The table's files, if it is a plain path that exists on this machine."""
+    if table.path is None or not (path := Path(table.path)).exists():
+        return []
+    return [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
