@@ -10,8 +10,11 @@ from typing import Any
 _EXPORTS = {
     "errors": ["InputError"],
     "engine.folds": ["assign_folds"],
+    "features.embeddings": ["Embeddings", "EmbeddingsModel"],
     "features.leaves": ["LeafFeatures", "LeafFeaturesModel"],
     "features.target_encoding": ["FoldTargetEncoder", "FoldTargetEncoderModel"],
+    "job.api": ["train"],
+    "job.inputs": ["JobInputsModel"],
     "stacking.out_of_fold": ["OutOfFold", "OutOfFoldModel"],
     "stacking.stack": ["Stack", "StackModel"],
 }

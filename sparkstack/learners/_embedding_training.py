@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 CHECKS = 20  # of the held rows, over a full run
 PATIENCE = 3
+TABLE_PENALTY = 20  # L2, on the summed loss
 SPARSE_FROM = 2**20  # numbers in the table; below it, updating them all is quicker than sorting a batch's
 
 Numbers = Callable[[np.ndarray], np.ndarray]
@@ -48,14 +49,20 @@ def train(
     numbers: Numbers,
     inputs: Matrix,
     target: Target,
-    random: np.random.Generator,
+    frozen: Network | None = None,
 ) -> tuple[EmbeddingTable, Network]:
-    """The table and layers that early stopping keeps. PyTorch updates the NumPy arrays in place."""
-    rows, held = stopping_split(target, net.seed)
+    """The table and layers that early stopping keeps. PyTorch updates the NumPy arrays in place.
+
+    Under `frozen` layers only the table learns.
+    """
+    random, (rows, held) = np.random.default_rng([net.seed, 1]), stopping_split(target, net.seed)
     held_inputs, held_numbers, checkpoints = inputs.take(held), numbers(held), Checkpoints(target.take(held))
-    layers = initial_layers([table.width + held_numbers.shape[1], *net.hidden, target.width], target, random)
-    network, size = Network.of(layers, target), net.batch_size(len(rows))
-    trainer, kept = _Trainer(table.vectors, network, target), table.vectors
+    widths = [table.width + held_numbers.shape[1], *net.hidden, target.width]
+    network, size = (
+        frozen or Network.of(initial_layers(widths, target, random), target),
+        net.batch_size(len(rows)),
+    )
+    trainer, kept = _Trainer(table.vectors, network, target, frozen is None), table.vectors
     batches = _batches(table, numbers, inputs, rows, size, net.dropout, random)
     with _one_thread(), serial_blas():
         for _, pace, check in schedule(net.epochs(len(rows)) * -(-len(rows) // size), CHECKS):
@@ -104,16 +111,16 @@ def _batches(
 
 
 class _Trainer:
-    def __init__(self, vectors: np.ndarray, network: Network, target: Target) -> None:
-        self.vectors, *parameters = (
-            torch.from_numpy(array).requires_grad_() for array in (vectors, *network.weights, *network.biases)
-        )
-        self.layers = list(
-            zip(parameters[: len(network.weights)], parameters[len(network.weights) :], strict=True)
-        )
-        self.sparse = vectors.size >= SPARSE_FROM
-        dense = parameters if self.sparse else [self.vectors, *parameters]
-        self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(dense, fused=True)]
+    def __init__(self, vectors: np.ndarray, network: Network, target: Target, layers_learn: bool) -> None:
+        self.vectors, self.sparse = torch.from_numpy(vectors).requires_grad_(), vectors.size >= SPARSE_FROM
+        self.layers = [
+            [torch.from_numpy(array).requires_grad_(layers_learn) for array in layer]
+            for layer in zip(network.weights, network.biases, strict=True)
+        ]
+        groups: list[dict[str, Any]] = [{"params": [tensor for layer in self.layers for tensor in layer]}]
+        if not self.sparse:  # a penalty on every row at every step would undo the saving of sparse updates
+            groups.append({"params": [self.vectors], "weight_decay": TABLE_PENALTY / len(target)})
+        self.optimisers: list[torch.optim.Optimizer] = [torch.optim.Adam(groups, fused=True)]
         if self.sparse:
             self.optimisers.append(torch.optim.SparseAdam([self.vectors]))
         self.task = target.task
@@ -123,7 +130,8 @@ class _Trainer:
         losses = self._losses(self._margins(batch), torch.from_numpy(self.labels[batch.rows]))
         (losses * torch.from_numpy(self.weights[batch.rows])).mean().backward()
         for optimiser in self.optimisers:
-            optimiser.param_groups[0]["lr"] = rate
+            for group in optimiser.param_groups:
+                group["lr"] = rate
             optimiser.step()
             optimiser.zero_grad()
 

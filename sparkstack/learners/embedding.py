@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from itertools import pairwise
 
@@ -29,6 +31,7 @@ from sparkstack.learners.settings import require_number
 from sparkstack.records import record
 
 ROWS_SEEN = 200_000  # over all epochs, unless their number is given
+FOLDS = 4
 
 
 class EmbeddingNet(Learner):
@@ -53,7 +56,7 @@ class EmbeddingNet(Learner):
         hidden_layer_sizes: Sequence[int] = (128, 64),
         pooling: str = "mean",
         min_count: int = 5,
-        dropout: float = 0.2,
+        dropout: float = 0.05,
         bins: int = 8,
         epochs: int | None = None,
         batch_size: int | None = None,
@@ -116,10 +119,19 @@ class EmbeddingNet(Learner):
         table = EmbeddingTable.fit(inputs, self.min_count, self.pooling == "mean", self.dim, random)
         numbers = _numbers(inputs)
         ramps = Ramps.fit(Design.fit(numbers, target.weights), numbers, self.bins)
-        table, network = train(
-            self, table, lambda rows: ramps.features(numbers, rows), inputs, target, random
-        )
+        table, network = train(self, table, partial(ramps.features, numbers), inputs, target)
         return EmbeddingModel(table, ramps, network)
+
+    def refit_table(self, model: EmbeddingModel, inputs: Matrix, target: Target) -> EmbeddingTable:
+        """Vectors learnt afresh from these rows. The model's layers stay, so the axes keep their meaning."""
+        from sparkstack.learners._embedding_training import train
+
+        blank = replace(model.table, vectors=np.zeros_like(model.table.vectors))
+        if not len(inputs):
+            return blank
+        return train(
+            self, blank, partial(model.ramps.features, _numbers(inputs)), inputs, target, model.network
+        )[0]
 
 
 def _numbers(inputs: Matrix) -> Matrix:
@@ -147,6 +159,8 @@ class Embed(Step):
     """Fits `net` on `columns` (by default all), and gives each category and bag among them as its vector.
 
     With `keep="others"` the vectors replace those columns, and numbers pass through.
+    A vector remembers the labels that it was trained on, and the next learner would trust it too much. So in a
+    `Chain`, a training row gets vectors learnt on the other inner folds, and a new row gets their mean.
     """
 
     def __init__(
@@ -163,12 +177,15 @@ class Embed(Step):
         self.net.check(task, weighted)
 
     def cost(self, shape: Shape) -> float:
-        return self.net.cost(shape)
+        return (1 + 0.6 * FOLDS) * self.net.cost(shape)
 
     def shape_after(self, shape: Shape) -> Shape:
         return shape._replace(slots=(shape.slots + bool(shape.entries)) * self.net.dim)
 
     def fit(self, inputs: Matrix, target: Target, threads: int = 1) -> FittedEmbed:
+        return self._fit(inputs, target, threads)[0]
+
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> tuple[FittedEmbed, EmbeddingModel]:
         columns = column_names(inputs) if self.columns is None else known_columns(self, self.columns, inputs)
         read = only(inputs, columns)
         if not read.blocks and not any(slot.categories for slot in read.slots):
@@ -176,12 +193,19 @@ class Embed(Step):
                 "No input is a category or an array of them, so there is nothing to embed. "
                 "Name integer ids in categoricalCols."
             )
-        table = self.net._fit(read, target, threads).table
-        return FittedEmbed(table, columns, kept_columns(inputs, table.columns, self.keep))
+        model = self.net._fit(read, target, threads)
+        return FittedEmbed(model.table, columns, kept_columns(inputs, model.table.columns, self.keep)), model
 
     def fit_apply(self, inputs: Matrix, target: Target, threads: int = 1) -> tuple[Transform, Matrix]:
-        fitted = self.fit(inputs, target, threads)
-        return fitted, fitted.apply(inputs, threads)
+        fitted, model = self._fit(inputs, target, threads)
+        read, total = only(inputs, fitted.columns), np.zeros_like(model.table.vectors)
+        vectors = np.empty((len(inputs), model.table.width), dtype=np.float32)
+        for train, held in target.inner_folds(FOLDS, self.net.seed + 1):
+            table = self.net.refit_table(model, read.take(train), target.take(train))
+            vectors[held] = table.embed(read.take(held))
+            total += table.vectors
+        fitted = replace(fitted, table=replace(model.table, vectors=total / FOLDS))
+        return fitted, fitted.after_kept(inputs, fitted.matrix(vectors))
 
 
 @record("embed")
@@ -191,12 +215,15 @@ class FittedEmbed(Addition):
     kept: list[str]
 
     def added(self, inputs: Matrix, threads: int) -> Matrix:
+        return self.matrix(self.table.embed(only(inputs, self.columns)))
+
+    def matrix(self, vectors: np.ndarray) -> Matrix:
         slots = (
             Slot(f"{name}.embedding_{axis}", f"{column}.embedding")
             for name, column in zip(self.table.names, self.table.columns, strict=True)
             for axis in range(self.table.vectors.shape[1])
         )
-        return Matrix(self.table.embed(only(inputs, self.columns)), tuple(slots))
+        return Matrix(vectors, tuple(slots))
 
     def sources(self) -> dict[str, dict[str, float]]:
         return {f"{column}.embedding": {column: 1.0} for column in self.table.columns}

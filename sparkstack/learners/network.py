@@ -53,7 +53,7 @@ def initial_layers(widths: Sequence[int], target: Target, random: np.random.Gene
 
 
 def schedule(steps: int, checks: int) -> Iterator[tuple[int, float, bool]]:
-    """Each step's number, its share of the peak learning rate, and whether to check the held rows after it."""
+    """Each step's number, its share of the peak learning rate, and whether a check follows it."""
     for step in range(1, steps + 1):
         done = step / steps
         yield step, min(done / 0.05, (1.01 - done) / 0.96), (steps - step) % -(-steps // checks) == 0
