@@ -15,6 +15,8 @@ _EXPORTS = {
     "features.target_encoding": ["FoldTargetEncoder", "FoldTargetEncoderModel"],
     "job.api": ["train"],
     "job.inputs": ["JobInputsModel"],
+    "stacking.blend": ["Blend", "BlendModel"],
+    "stacking.predictions": ["correlation_table"],
     "stacking.out_of_fold": ["OutOfFold", "OutOfFoldModel"],
     "stacking.stack": ["Stack", "StackModel"],
 }
