@@ -1,6 +1,6 @@
 """Ways to combine models' predictions.
 
-The formulas use only operators and the few functions of `ops`, so one text serves NumPy arrays and Spark columns.
+The formulas use only operators and the few functions of `ops`, so they serve arrays and Spark columns.
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ def fit_blend(df: DataFrame, settings: Any, blend: Blended, has_label: bool) -> 
         weight = F.nanvl(F.coalesce(weight, F.lit(-1.0)), F.lit(-1.0))  # to be refused, not dropped
         rows = rows.withColumns({LABEL: col(settings.labelCol), WEIGHT: weight}).where(F.col(WEIGHT) != 0)
         wanted += [LABEL, WEIGHT]
-    sample = pick(rows.where(~F.col(TAG).isin(spent)) if spent else rows, wanted).dropna()
+    sample = pick(rows.where(~F.col(TAG).isin(spent)) if spent else rows, wanted)
     fit = partial(_fit_on, blend, labels if supervised else None, settings.calibrate)
     fitted, count = on_sample(sample, len(settings.inputCols) * len(blend.classes or [0]), fit, "Blend")
     return fitted, count

@@ -14,6 +14,7 @@ from pyspark.sql import functions as F
 from sparkstack.engine.columns import arrow_types, col, pick, require_columns
 from sparkstack.engine.exchange import on_all_rows, sample_rows
 from sparkstack.engine.stamps import provenance, slot_names
+from sparkstack.engine.transfer import by_position
 from sparkstack.errors import InputError
 from sparkstack.kernels.blending import correlations
 from sparkstack.serving.layout import role_of
@@ -70,7 +71,8 @@ def shared_provenance(df: DataFrame, names: Sequence[str]) -> dict[str, Any] | N
 
 
 def on_sample(rows: DataFrame, width: int, function: Callable[[Columns], Any], user: str) -> Any:
-    """`function` of the rows, or of a fixed sample of them if they are many, in one task."""
+    """`function` of the rows with no null or NaN, or of a fixed sample of them if many, in one task."""
+    rows = by_position(rows).dropna().toDF(*rows.columns)  # dropna fails on names with dots
     limit, count = min(SAMPLE_ROWS, SAMPLE_CELLS // width), rows.count()
     if not count:
         raise InputError(
@@ -98,5 +100,5 @@ def correlation_table(df: DataFrame, columns: Sequence[str], method: str = "pear
         ]
         return correlations(values, ranked=method == "spearman")
 
-    found = on_sample(pick(df, names).dropna(), len(names) * max(width, 1), table, user)
+    found = on_sample(pick(df, names), len(names) * max(width, 1), table, user)
     return pd.DataFrame(found, index=names, columns=names)
