@@ -1,0 +1,127 @@
+"""The schema of `metrics.json`: an `Evaluation` of the predictions, and the job's own facts.
+
+A loss is the log loss for classes and the RMSE for numbers. Row weights apply to every figure but correlations.
+"""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from sparkstack.learners.matrix import Task
+
+Split = Literal["out_of_fold", "holdout"]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Scores(_Part):
+    loss: float
+    error: float  # the loss's standard error
+    auc: float | None = None  # binary, where both classes occur
+    accuracy: float | None = None
+    rmse: float | None = None
+    mae: float | None = None
+
+
+class Standing(_Part):
+    """A line of the leaderboard. Scores are None where no row was scored by every model."""
+
+    name: str
+    out_of_fold: Scores | None
+    holdout: Scores | None
+    fold_spread: float | None  # the standard deviation of the folds' losses
+
+
+class Gain(_Part):
+    """How much lower the shipped model's loss is than a rival's, with a paired 95% interval."""
+
+    rival_loss: float
+    value: float
+    low: float
+    high: float
+
+
+class Verdict(_Part):
+    # no_skill: no better than the constant. single: the best single model is what was shipped.
+    outcome: Literal["better", "unclear", "worse", "single", "no_skill"]
+    split: Split  # out-of-fold rows stand in for a holdout that is absent, tiny or of one class
+    rows: int
+    best_single: str  # chosen on out-of-fold rows
+    over_best_single: Gain
+    over_constant: Gain
+
+
+class Line(_Part):
+    name: str
+    x: list[float]
+    y: list[float]
+
+
+class Confusion(_Part):
+    """Among the commonest classes: the share of each true class (a row) that was predicted as each."""
+
+    classes: list[str]
+    shares: list[list[float]]
+
+
+class Correlations(_Part):
+    """Between the models' predictions; None beside a constant one."""
+
+    names: list[str]
+    pearson: list[list[float | None]]
+    spearman: list[list[float | None]]
+
+
+class Evaluation(_Part):
+    """What `report.evaluation.evaluate` returns. All defaults stand for a job with no stack."""
+
+    task: Task | None = None
+    classes: list[str] = []
+    shipped: str | None = None
+    compared_rows: dict[Split, int] = {}  # labelled, sampled and scored by every model
+    leaderboard: list[Standing] = []  # by out-of-fold loss
+    constant: Standing | None = None  # the mean or class shares of the out-of-fold rows
+    verdict: Verdict | None = None  # None if fewer than two rows could be compared
+    # On the verdict's rows. Classes: roc, precision_recall, calibration, and if binary lift.
+    # Numbers: calibration, residual_bands and residuals.
+    curves: dict[str, list[Line]] = {}
+    confusion: Confusion | None = None
+    correlations: Correlations | None = None
+
+
+class ModelFacts(_Part):
+    level: int = 1
+    label: str | None = None
+    kind: str = "other"  # linear, booster, blend, or any other word
+    seconds: float | None = None  # of fitting, summed over the folds
+
+
+class ColumnFacts(_Part):
+    column: str
+    role: str
+    reason: str
+
+
+class Route(_Part):
+    name: str
+    reason: str
+
+
+class Metrics(Evaluation):
+    label: str | None = None
+    rows: dict[str, int] = {}  # whole-table counts by what they count, such as {"training": 9000}
+    models: dict[str, ModelFacts] = {}  # by name; may include models of other labels
+    shipped_because: str = ""  # a sentence
+    refitted: bool = False  # whether the saved model was then fitted again, with the held-out rows
+    blend_weights: dict[str, float] = {}
+    importance: dict[str, float] = {}  # by input column, on any non-negative scale
+    topics: dict[str, list[list[str]]] = {}  # by what was modelled: each topic's top words
+    columns: list[ColumnFacts] = []
+    giveaways: list[str] = []  # columns that alone nearly give the label away
+    left_out: dict[str, str] = {}  # models that were not fitted, and why
+    route: Route | None = None
+    seconds: dict[str, float] = {}  # by step, in order

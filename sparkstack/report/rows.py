@@ -1,0 +1,22 @@
+"""Labelled rows with every model's predictions."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Rows(NamedTuple):
+    labels: np.ndarray  # class numbers or values
+    weights: np.ndarray
+    tags: np.ndarray
+    predictions: dict[str, np.ndarray]
+
+    @property
+    def size(self) -> int:
+        return len(self.labels)
+
+    def take(self, rows: np.ndarray | slice) -> Rows:
+        predictions = {name: values[rows] for name, values in self.predictions.items()}
+        return Rows(self.labels[rows], self.weights[rows], self.tags[rows], predictions)
