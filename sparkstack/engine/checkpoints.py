@@ -2,46 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import uuid
-from functools import cache
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-import sparkstack
 from sparkstack.engine.columns import content_hash
 from sparkstack.engine.files import Files
 from sparkstack.engine.transfer import collect_arrow, input_errors_from_tasks
-
-_LIBRARIES = (
-    "xgboost",
-    "xgboost-cpu",
-    "lightgbm",
-    "scikit-learn",
-    "numpy",
-    "scipy",
-    "numba",
-    "pyarrow",
-    "torch",
-)
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    """Of everything that shapes a model. sparkstack's own source stands in for its version."""
-    versions = {name: found.version for name in _LIBRARIES for found in metadata.distributions(name=name)}
-    sources = sorted(Path(sparkstack.__file__).parent.rglob("*.py"))
-    return versions | {"sparkstack": hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()[:16]}
-
-
-def fingerprint(*facts: Any) -> str:
-    return hashlib.sha256(json.dumps([facts, library_versions()], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def data_digest(df: DataFrame) -> list[Any]:

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sparkstack import records
-from sparkstack.engine.checkpoints import ResultStore, fingerprint
-from sparkstack.engine.fold_route import RESULTS, Order, fit_by_fold
+from sparkstack.engine.checkpoints import ResultStore
+from sparkstack.engine.fingerprints import fingerprint
+from sparkstack.engine.fold_route import RESULTS, Order
 from sparkstack.engine.packing import Fit
+from sparkstack.engine.routes import choose_route
 from sparkstack.engine.training import Fitter, Training
 from sparkstack.engine.transfer import collect_arrow
 from sparkstack.learners import allow_pickle
@@ -21,7 +23,7 @@ class Fitted(NamedTuple):
 
 
 def fit_all(training: Training, fitters: Mapping[str, Fitter], fits: list[Fit], settings: Any) -> Fitted:
-    route, reason, fit_by = "fold", "the only route", fit_by_fold
+    route, reason, fit_by = choose_route(training, fitters, fits, settings.strategy)
     labels = training.labels
     data = fingerprint(
         training.profile.fingerprint(),

@@ -88,7 +88,7 @@ class Level(Section):
         None,
         min_length=1,
         description="Each learner is fitted on each, as `<learner>_<label>` if there are several. By default "
-        "`label`; the first of several levels also takes the yes-or-no labels made by `labels`.",
+        '`label`; the first of several levels also takes the "ever" label that `labels` makes.',
     )
     inputs: list[str] | None = Field(
         None,

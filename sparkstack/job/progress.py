@@ -27,10 +27,10 @@ class Progress:
         return time.monotonic() - self.started
 
     @contextmanager
-    def step(self, name: str) -> Iterator[None]:
+    def step(self, name: str, detail: str = "") -> Iterator[None]:
         """A line for logs and, in a terminal, a bar of the running stage's tasks."""
         began, done = self.elapsed, threading.Event()
-        log.info("[%s] %s", tqdm.format_interval(began), name)
+        log.info("[%s] %s%s", tqdm.format_interval(began), name, detail and f": {detail}")
         with tqdm(
             disable=None, leave=False, bar_format="        {bar:30} {n}/{total} tasks, {elapsed}", total=1
         ) as bar:

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkstack.engine.checkpoints import Lineage, data_digest, fingerprint
+from sparkstack.engine.checkpoints import Lineage, data_digest
 from sparkstack.engine.columns import col, pick, refuse_clashes, require_columns
+from sparkstack.engine.fingerprints import fingerprint
 from sparkstack.engine.stage import StageEstimator, StageModel
 from sparkstack.engine.stamps import fold_plan
 from sparkstack.engine.training import check_columns, check_fitters, find_labels
@@ -98,6 +99,7 @@ def climb(
     rows, key = df, None
     for height, level in enumerate(levels):
         models = [stage.fit(rows) for stage in level]
+        lineage.stored += [model.summary["checkpoint"] for model in models if "checkpoint" in model.summary]
         above = levels[height + 1 :]
         made = [name for lower in levels[: height + 1] for stage in lower for name in output_names(stage)]
         wanted = {*(keep or []), *(name for upper in above for stage in upper for name in _reads(df, stage))}

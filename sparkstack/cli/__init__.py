@@ -1,0 +1,66 @@
+"""Arguments in, exit code out. Commands import Spark only once their arguments are known to be good."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import sys
+import traceback
+from collections.abc import Sequence
+
+import click
+
+from sparkstack.errors import InputError
+
+_MODULE_OF = {
+    "train": "train",
+    "score": "score",
+    "refresh": "refresh",
+    "versions": "refresh",
+    "rollback": "refresh",
+    "blend": "blend",
+    "submit": "submit",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULE_OF)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        module = _MODULE_OF.get(cmd_name)
+        return getattr(importlib.import_module(f"{__name__}.{module}"), cmd_name) if module else None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sparkstack")
+def commands() -> None:
+    """Leak-free feature engineering and model stacking on Apache Spark."""
+
+
+def run(arguments: Sequence[str] | None = None) -> int:
+    """0 for success, 2 for bad input or config, 1 for any other failure; `refresh` has further codes."""
+    log, handler = logging.getLogger("sparkstack"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        return commands.main(arguments, prog_name="sparkstack", standalone_mode=False) or 0
+    except InputError as error:
+        click.echo(f"Error: {error}", err=True)
+        return 2
+    except click.ClickException as error:
+        error.show()
+        return error.exit_code
+    except click.Abort:
+        return 1
+    except Exception:
+        traceback.print_exc()
+        if (session := sys.modules.get("sparkstack.engine.session")) and session.jvm_log().exists():
+            click.echo(f"Spark's own log is in {session.jvm_log()}.", err=True)
+        return 1
+    finally:
+        log.removeHandler(handler)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    sys.exit(run(arguments))

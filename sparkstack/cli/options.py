@@ -1,0 +1,41 @@
+"""Options and parameter types that several commands take."""
+
+from __future__ import annotations
+
+import csv
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from sparkstack.errors import InputError
+
+if TYPE_CHECKING:
+    from sparkstack.job.tables import Table
+
+set_option = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Override a config key, as in folds.k=3."
+)
+allow_pickle_option = click.option(
+    "--allow-pickle", is_flag=True, help="Load your own scikit-learn estimators, which can run any code."
+)
+
+
+def names(_context: click.Context, _parameter: click.Parameter, values: tuple[str, ...]) -> list[str] | None:
+    """Column names with commas between them; a name that holds a comma goes in double quotes."""
+    return [name.strip() for row in csv.reader(values, skipinitialspace=True) for name in row if name] or None
+
+
+def names_option(flag: str, text: str) -> Any:
+    return click.option(flag, multiple=True, callback=names, metavar="A,B", help=text)
+
+
+def table(text: str, flag: str) -> Table:
+    from pydantic import ValidationError
+
+    from sparkstack.job.config import explain
+    from sparkstack.job.tables import Table
+
+    try:
+        return Table.model_validate(text)
+    except ValidationError as error:
+        raise InputError(f"{flag}: {explain(error, Table)}") from None

@@ -1,0 +1,71 @@
+"""A plan in words, printed before anything is fitted."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+
+from sparkstack.job.plan import Plan
+from sparkstack.job.recipe import model_inputs
+from sparkstack.learners import from_json
+from sparkstack.learners.base import Shape
+
+_NAMES_SHOWN = 12
+_COPIES_IN_A_TASK = 3  # the rows as received, one fit's share of them, and the learner's own form
+
+
+def describe_plan(plan: Plan) -> str:
+    config, folds = plan.config, plan.config.folds
+    lines = [f"{plan.rows:,} rows"]
+    if labels := plan.labels:
+        classes = {
+            "binary": f"; the positive class is {''.join(labels.names[1:])!r}",
+            "multiclass": f", {len(labels.names)} classes",
+        }
+        lines.append(f"label {labels.column!r}: {labels.task}{classes.get(labels.task, '')}")
+    alike = defaultdict(list)
+    for one in plan.treatments:
+        alike[one.role, one.reason, one.sections == ["ignore"]].append(one.column)
+    lines += [
+        f"{'left out, ' * unused}{role} ({reason}): {_some(names)}"
+        for (role, reason, unused), names in alike.items()
+    ]
+    if telling := [
+        one.column for one in plan.treatments if one.gives_label_away and one.sections != ["ignore"]
+    ]:
+        lines.append(
+            f"WARNING: alone nearly gives the label away, so check that it is known in advance: {_some(telling)}"
+        )
+    if config.features:
+        lines.append(f"features: {_some([stage['type'] for stage in config.features])}")
+    if config.levels:
+        lines.append(f"folds: {folds.k}, scheme {folds.scheme}; {folds.holdout:.0%} of rows held out")
+    for height, level in enumerate(config.levels or [], start=1):
+        lines.append(
+            f"level {height} on {', '.join(level.labels or [])}: {level.blend or _some(list(level.learners))}"
+        )
+    lines += [f"not run, {name}: {reason}" for name, reason in plan.left_out.items()]
+    return "\n".join(f"        {line}" for line in [*lines, *_estimates(plan)])
+
+
+def _estimates(plan: Plan) -> list[str]:
+    config = plan.config
+    if not config.levels or not plan.labels:
+        return []
+    rows, k = min(plan.rows, config.max_rows or plan.rows), config.folds.k or 5
+    slots = len(model_inputs(config.columns, []))
+    outputs = len(plan.labels.names) if plan.labels.task == "multiclass" else 1
+    shape = Shape(int(rows * (1 - config.folds.holdout) * (k - 1) / k), slots, 0, outputs)
+    first = config.levels[0]
+    seconds = (
+        k * len(first.labels or []) * sum(from_json(spec).cost(shape) for spec in first.learners.values())
+    )
+    megabytes = rows * slots * 4 / 1e6
+    return [
+        f"before features: a matrix of {megabytes:,.1f} MB, about {_COPIES_IN_A_TASK * megabytes + 300:,.0f} MB in each "
+        f"fitting task, and roughly {seconds:,.0f} core-seconds for level 1"
+    ]
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(names[:_NAMES_SHOWN]) + more

@@ -1,0 +1,131 @@
+"""Fitting a plan: features, levels, the choice of what to ship, and the final fit on all rows."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from pyspark.ml import PipelineModel
+from pyspark.sql import DataFrame
+
+from sparkstack.engine.checkpoints import Lineage
+from sparkstack.engine.stage import StageEstimator, StageModel
+from sparkstack.engine.stamps import fold_plan
+from sparkstack.job.config import JobConfig
+from sparkstack.job.plan import Plan
+from sparkstack.job.progress import Progress
+from sparkstack.job.shipping import Candidate, Choice, choose
+from sparkstack.job.stages import FOLD, KEY, Features, fit_features, level_stages, tagged
+from sparkstack.serving.scorer import Sequence
+from sparkstack.stacking.levels import check_levels, climb, output_names, wire
+from sparkstack.stacking.out_of_fold import OutOfFold
+from sparkstack.stacking.stack import Stack
+
+
+class Fitted(NamedTuple):
+    model: PipelineModel
+    levels: list[list[StageModel]]  # as reported on, before any final fit
+    choice: Choice | None  # None for features alone
+    refitted: bool
+    left_out: dict[str, str]
+
+
+def fit_plan(plan: Plan, lineage: Lineage, progress: Progress) -> Fitted:
+    config = plan.config
+    with progress.step("Tagging folds and fitting features" if config.features else "Tagging folds"):
+        features = fit_features(plan, tagged(plan, held_out=True), lineage)
+    if not config.levels:
+        return Fitted(PipelineModel(features.models), [], None, False, {})
+
+    stages = level_stages(config, features.inputs)
+    blends = [f"blend_{height + 1}" for height in range(len(stages))]
+    check_levels(features.rows, wire(stages, None), [*blends, "prediction", "probability"])
+    left_out = plan.left_out | _keep_to_time_limit(config, stages[0], features.rows, lineage, progress)
+    levels, rows = _fit_levels(features.rows, stages, lineage, progress, reported_columns(config))
+    with progress.step("Blending and choosing what to ship"):
+        choice = choose(plan, levels, rows)
+
+    shipped = levels[: choice.shipped.height + 1]
+    has_time = not config.time_limit or 2 * progress.elapsed < config.time_limit
+    refitted = bool(config.final_fit and has_time and any(fold_plan(rows, FOLD).held))
+    if refitted:
+        features, shipped = _final_fit(plan, stages, choice.shipped, lineage, progress)
+    model = PipelineModel([*features.models, _stack_model(stages, shipped, choice.shipped)])
+    return Fitted(model, levels, choice, refitted, left_out)
+
+
+def reported_columns(config: JobConfig) -> list[str]:
+    labels = [label for level in config.levels or [] for label in level.labels or []]
+    return list(dict.fromkeys([config.id or KEY, FOLD, *labels, *filter(None, [config.weight])]))
+
+
+def _fit_levels(
+    rows: DataFrame,
+    stages: list[list[StageEstimator]],
+    lineage: Lineage,
+    progress: Progress,
+    keep: list[str] | None,
+) -> tuple[list[list[StageModel]], DataFrame]:
+    climbing, levels = climb(rows, wire(stages, lineage.folder), lineage, keep), []
+    for height, level in enumerate(stages, start=1):
+        names = ", ".join(name for stage in level for name in output_names(stage))
+        with progress.step(f"Fitting level {height}{' again on all rows' if keep is None else ''}", names):
+            models, rows = next(climbing)
+        levels.append(models)
+    return levels, rows
+
+
+def _keep_to_time_limit(
+    config: JobConfig,
+    first_level: list[StageEstimator],
+    rows: DataFrame,
+    lineage: Lineage,
+    progress: Progress,
+) -> dict[str, str]:
+    """Fit learners one at a time into the checkpoint, and take those that time does not allow out of the level."""
+    left_out: dict[str, str] = {}
+    for stage in first_level if config.time_limit else []:
+        learners = stage.settings.learners
+        for position, name in enumerate(learners):
+            if position and progress.elapsed > float(config.time_limit or 0):
+                left_out[name] = "the time limit had passed"
+                continue
+            with progress.step("Fitting level 1", name):
+                stage.copy().setParams(learners={name: learners[name]}, checkpointDir=lineage.folder).fit(
+                    rows
+                )
+        stage.setParams(
+            learners={name: learner for name, learner in learners.items() if name not in left_out}
+        )
+    return left_out
+
+
+def _final_fit(
+    plan: Plan, stages: list[list[StageEstimator]], shipped: Candidate, lineage: Lineage, progress: Progress
+) -> tuple[Features, list[list[StageModel]]]:
+    """Only what the shipped column needs. The blend keeps the weights that were reported on."""
+    with progress.step("Tagging all rows for the final fit"):
+        features = fit_features(plan, tagged(plan, held_out=False), lineage)
+    top = stages[shipped.height][-1].copy()
+    if isinstance(top, OutOfFold):
+        used = shipped.blend.scorer.inputs if shipped.blend else [shipped.column]
+        top.setParams(learners={name: top.settings.learners[name] for name in used})
+        if top.settings.refit or plan.config.folds.scheme == "time":  # the fold models would serve no row
+            top.setParams(
+                fitFolds=[
+                    row[0] for row in features.rows.select(FOLD).dropna().distinct().sort(FOLD).collect()
+                ]
+            )
+    return features, _fit_levels(features.rows, [*stages[: shipped.height], [top]], lineage, progress, None)[
+        0
+    ]
+
+
+def _stack_model(
+    stages: list[list[StageEstimator]], levels: list[list[StageModel]], shipped: Candidate
+) -> Any:
+    scorers = [model.scorer for level in levels for model in level]
+    if shipped.blend:
+        scorers[-1:] = [scorers[-1].only(shipped.blend.scorer.inputs), shipped.blend.scorer]
+    return Stack(levels=stages[: len(levels)]).model_of(
+        levels, Sequence(scorers).only([shipped.column]).parts
+    )

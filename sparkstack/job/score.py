@@ -1,0 +1,106 @@
+"""The score job: a saved model over a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from collections.abc import Sequence as SequenceOf
+from typing import Any
+
+from pyspark.ml import PipelineModel
+from pyspark.ml.functions import vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkstack.engine.columns import col, require_columns
+from sparkstack.engine.files import Files
+from sparkstack.engine.scoring import add_outputs
+from sparkstack.engine.transfer import input_errors_from_tasks
+from sparkstack.errors import InputError, suggest
+from sparkstack.job.inputs import JobInputsModel
+from sparkstack.job.tables import Table, check_writable, read_table, refuse_overlap, write_table
+from sparkstack.serving.job_model import decision_of, written_outputs
+from sparkstack.serving.scorer import Scorer, Sequence
+
+_WIDEST_ARRAY = 10_000
+
+
+def score_job(
+    spark: SparkSession, model: str, source: Table, output: Table, features: SequenceOf[str] = ()
+) -> None:
+    refuse_overlap(spark, output, [source, model])
+    check_writable(spark, output)
+    loaded = load_model(spark, model)
+    table = read_table(spark, source, types=loaded.stages[0].scorer.types)  # type: ignore[attr-defined]
+    scored = score_frame(loaded, table, features)
+    with input_errors_from_tasks():
+        if table.isEmpty():
+            raise InputError(f"{source} has no rows. Check the path and any filter.")
+        write_table(scored, output)
+
+
+def load_model(spark: SparkSession, path: str) -> PipelineModel:
+    """From a run folder or its `model/`."""
+    files = Files(spark)
+    for folder in (f"{path}/model", path):
+        if files.exists(f"{folder}/stages"):
+            model = PipelineModel.load(folder)
+            if isinstance(model.stages[0], JobInputsModel):
+                return model
+    raise InputError(
+        f"{path} holds no model from `sparkstack train`. Give a run folder, or its model/ folder."
+    )
+
+
+def score_frame(model: PipelineModel, df: DataFrame, features: SequenceOf[str] = ()) -> DataFrame:
+    """The id (or, without one, all of `df`), the predictions, and the named feature columns as arrays."""
+    stages: list[Any] = model.stages
+    extra, names = written_outputs([stage.scorer for stage in stages])
+    first = stages[0].scorer
+    require_columns(df, filter(None, [first.id]), "Scoring")
+    leading = [first.id] if first.id else df.columns
+    wanted = list(dict.fromkeys([*names, *features]))
+    rows = df
+    for part in _passes(stages, extra, wanted):
+        rows = add_outputs(rows, part, "The model") if isinstance(part, Scorer) else part.transform(rows)
+    added = [
+        name
+        for name in rows.columns[len(df.columns) :]
+        if name not in {output.name for output in first.outputs}
+    ]
+    if unknown := [name for name in features if name not in added]:
+        made = [output.name for stage in stages[1:] if stage.scorer for output in stage.scorer.outputs]
+        raise InputError(f"The model makes no feature {unknown[0]!r}. {suggest(unknown[0], [*made, *added])}")
+    if decision_of(stages[-1].scorer) is None:
+        wanted = list(features) or added
+    return rows.select(*map(col, leading), *(column for name in wanted for column in as_plain(rows, name)))
+
+
+def _passes(stages: list[Any], extra: list[Scorer], wanted: list[str]) -> Iterator[Any]:
+    """Neighbouring stages that need nothing but their scorers run as one UDF, so their vectors stay in Python."""
+    run: list[Scorer] = []
+    for stage in stages:
+        outputs = stage.scorer.outputs if stage.scorer else []
+        exported_sparse = any(
+            output.width and output.slots is None and output.name in wanted for output in outputs
+        )
+        if stage.scorer and not getattr(stage, "tables", None) and not exported_sparse:
+            run.append(stage.scorer)
+            continue
+        yield from (earlier for earlier in stages if earlier.scorer in run)
+        yield stage
+        run = []
+    made = [output.name for scorer in [*run, *extra] for output in scorer.outputs]
+    if names := [name for name in wanted if name in made]:
+        yield Sequence([*run, *extra]).only(names)
+
+
+def as_plain(rows: DataFrame, name: str) -> list[Column]:
+    """Tables such as Iceberg's cannot hold vectors."""
+    field = rows.schema[name]
+    if not isinstance(field.dataType, VectorUDT):
+        return [col(name).alias(name, metadata={})]
+    group = field.metadata.get("ml_attr", {})
+    if "attrs" in group or group.get("num_attrs", 0) <= _WIDEST_ARRAY:
+        return [F.when(col(name).isNotNull(), vector_to_array(col(name))).alias(name)]
+    return [F.unwrap_udt(col(name))[part].alias(f"{name}_{part}") for part in ("indices", "values")]

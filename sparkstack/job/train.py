@@ -1,0 +1,127 @@
+"""The train job: a table and a config in, a model and its report out."""
+
+from __future__ import annotations
+
+import json
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pyspark.ml import PipelineModel
+from pyspark.sql import DataFrame, SparkSession
+
+from sparkstack.engine.checkpoints import Lineage, data_digest
+from sparkstack.engine.columns import col
+from sparkstack.engine.transfer import input_errors_from_tasks
+from sparkstack.errors import InputError
+from sparkstack.job.config import JobConfig
+from sparkstack.job.describe import describe_plan
+from sparkstack.job.fit import Fitted, fit_plan, reported_columns
+from sparkstack.job.plan import Plan, make_plan
+from sparkstack.job.progress import Progress, log
+from sparkstack.job.rerun import run_fingerprint
+from sparkstack.job.run_folder import RunFolder
+from sparkstack.job.score import as_plain, load_model, score_frame
+from sparkstack.job.stages import FOLD, KEY, feature_stages
+from sparkstack.job.summary import summarise
+from sparkstack.job.tables import check_writable, read_table, refuse_overlap
+from sparkstack.report.page import render
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Run(NamedTuple):
+    model: PipelineModel
+    metrics: dict[str, Any]  # what `metrics.json` holds
+
+    @property
+    def leaderboard(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.json_normalize(self.metrics.get("leaderboard", []))
+
+    def score(self, df: DataFrame, features: list[str] | None = None) -> DataFrame:
+        """What `sparkstack score` would write for these rows."""
+        return score_frame(self.model, df, features or [])
+
+
+def read_input(spark: SparkSession, config: JobConfig) -> DataFrame:
+    """The training table, once the places that the job will write to are known to be safe."""
+    if config.input is None:
+        raise InputError("The job has no table to train on. Give `input`.")
+    if config.output:
+        refuse_overlap(spark, config.output, [config.input, *filter(None, [config.score.input])])
+        RunFolder(spark, config.output)
+    if config.score.output and config.score.input:
+        refuse_overlap(
+            spark, config.score.output, [config.input, config.score.input, f"{config.output}/model"]
+        )
+        check_writable(spark, config.score.output)
+    return read_table(spark, config.input)
+
+
+def train_frame(table: DataFrame, config: JobConfig, fingerprint: str | None = None) -> Run:
+    """Train on `table`, and fill `config.output` if it is set. `fingerprint` saves hashing the rows."""
+    spark, progress = table.sparkSession, Progress(table.sparkSession)
+    feature_stages(config)  # their params are checked before any pass over the rows
+    folder = RunFolder(spark, config.output) if config.output else None
+    with Lineage(folder and folder.checkpoints) as lineage, input_errors_from_tasks():
+        with progress.step("Reading the table"):
+            table = _steady(table, lineage)
+            if folder:
+                fingerprint = fingerprint or run_fingerprint(config, data_digest(table))
+                if folder.holds_run(fingerprint):
+                    log.info("Nothing has changed since the run in %s.", config.output)
+                    return Run(
+                        load_model(spark, folder.path),
+                        json.loads(folder.files.read(f"{folder.path}/metrics.json")),
+                    )
+            plan = make_plan(table, config)
+        log.info("%s", describe_plan(plan))
+        fitted = fit_plan(plan, lineage, progress)
+        with progress.step("Evaluating"):
+            metrics = summarise(plan, fitted, progress.seconds)
+        if folder:
+            with progress.step("Saving", config.output or ""):
+                _publish(folder, plan, fitted, metrics, str(fingerprint))
+                folder.drop_checkpoints_but(lineage.stored)
+    return Run(fitted.model, metrics)
+
+
+def plan_only(table: DataFrame, config: JobConfig) -> Plan:
+    feature_stages(config)
+    with Lineage() as lineage, input_errors_from_tasks():
+        return make_plan(_steady(table, lineage), config)
+
+
+def _steady(table: DataFrame, lineage: Lineage) -> DataFrame:
+    """Cached, unless it lies in columnar files that are as quick to read again."""
+    files = table.inputFiles()
+    return (
+        table if files and all(file.endswith((".parquet", ".orc")) for file in files) else lineage.cut(table)
+    )
+
+
+def _publish(
+    folder: RunFolder, plan: Plan, fitted: Fitted, metrics: dict[str, Any], fingerprint: str
+) -> None:
+    contents: dict[str, Any] = {
+        "model": fitted.model.save,
+        "metrics.json": json.dumps(metrics, indent=1, ensure_ascii=False),
+        "config.yaml": plan.config.to_yaml(),
+    }
+    if fitted.choice:
+        contents |= {
+            "oof": _out_of_fold_table(plan, fitted, fitted.choice.rows).write.parquet,
+            "report.html": render(metrics),
+        }
+    folder.publish(contents, fingerprint)
+
+
+def _out_of_fold_table(plan: Plan, fitted: Fitted, rows: DataFrame) -> DataFrame:
+    learners = [output.name for level in fitted.levels for model in level for output in model.scorer.outputs]
+    taken = {name.lower() for name in rows.columns}
+    public = {reserved: name for reserved, name in ((FOLD, "fold"), (KEY, "key")) if name not in taken}
+    own = [col(name).alias(public.get(name, name), metadata={}) for name in reported_columns(plan.config)]
+    return rows.where(col(FOLD) >= 0).select(
+        *own, *(column for name in learners for column in as_plain(rows, name))
+    )
