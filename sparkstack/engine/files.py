@@ -94,13 +94,23 @@ class Files:
             stream.close()
 
     def move(self, source: str, target: str) -> None:
-        """Rename a file or folder to a path that does not exist yet."""
+        """Rename a file or folder to a path that does not exist yet.
+
+        Of several folders moved to one path at once, all but one get `FileExistsError` and stay put.
+        """
         system, origin = self._resolve(source)
         destination = self._resolve(target)[1]
         system.mkdirs(destination.getParent())
-        # Hadoop would move into an existing folder, and reports failure by its return value.
-        if system.exists(destination) or not system.rename(origin, destination):
+        if system.exists(destination):
+            raise FileExistsError(f"Could not move {source} to {target}, which exists.")
+        holds_namesake = self.exists(f"{source}/{origin.getName()}")
+        if not system.rename(origin, destination):
             raise OSError(f"Could not move {source} to {target}.")
+        # If the target appeared meanwhile, Hadoop has moved the source into it and reported success.
+        nested = self._resolve(f"{target}/{origin.getName()}")[1]
+        if not holds_namesake and system.exists(nested):
+            system.rename(nested, origin)
+            raise FileExistsError(f"Could not move {source} to {target}, which exists.")
 
     def delete(self, path: str) -> None:
         """Remove a file or a folder with all that it holds, if it exists."""

@@ -31,6 +31,7 @@ class Checks(_Section):
     score_drift: Limits = Field(
         Limits(warn=0.25, stop=2.0), description="Population stability index of the scores."
     )
+    ignore: tuple[str, ...] = Field((), description="Inputs that are expected to change, such as the month.")
 
 
 class RefreshSettings(_Section):
@@ -43,6 +44,9 @@ class RefreshSettings(_Section):
     time_zone: str = Field("UTC", description="The zone in which days begin, whatever Spark's own is.")
     window_days: int = Field(90, ge=1, le=36500, description="Days before the date that a model trains on.")
     retrain_days: int = Field(7, ge=1, description="Days between one training and the next.")
+    trial_share: float = Field(
+        0.1, gt=0, le=0.5, description="The share of ids that no version trains on, to judge versions by."
+    )
     look_back_days: int = Field(
         0, ge=0, le=36500, description="Earlier days read with each day, for time-window features."
     )

@@ -9,9 +9,9 @@ from collections.abc import Collection, Mapping, Sequence
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from sparkstack.engine.columns import quoted
 from sparkstack.job.tables.shapes import MARKERS, NUMBER_PATTERNS, TEXT_PATTERNS, Reading, decide, not_of_type
 from sparkstack.job.tables.spec import Table
-from sparkstack.job.tables.sql import quoted
 
 _TIME = r"(?:[T ] ?\d{1,2}:\d{2}(?::\d{2}(?:\.\d+)?)?(?: ?[AaPp][Mm]| ?Z| UTC| ?[+-]\d{2}(?::?\d{2})?)?)"
 _YEAR_FIRST = r"^(\d{4})[-/.年](\d{1,2})[-/.月](\d{1,2})日?"

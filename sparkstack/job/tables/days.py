@@ -7,11 +7,11 @@ from datetime import date
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
+from sparkstack.engine.columns import quoted
 from sparkstack.engine.files import Files, is_hidden
 from sparkstack.errors import InputError
 from sparkstack.job.tables.places import described
 from sparkstack.job.tables.spec import Format, Table, as_table
-from sparkstack.job.tables.sql import quoted
 from sparkstack.job.tables.staging import replacing
 from sparkstack.job.tables.write import (
     catalog_name,

@@ -8,10 +8,11 @@ from collections.abc import Iterable
 
 from pyspark.sql import SparkSession
 
+from sparkstack.engine.columns import quoted
 from sparkstack.engine.files import Files, has_class
 from sparkstack.errors import InputError
 from sparkstack.job.tables.spec import Format, Table, as_table, format_of_name, spark_properties
-from sparkstack.job.tables.sql import quoted, quoted_table
+from sparkstack.job.tables.sql import quoted_table
 
 _MAGIC: dict[bytes, Format] = {b"PAR1": "parquet", b"ORC\n": "orc", b"ORC\x11": "orc"}
 _PROVIDERS = {"delta": "io.delta.tables.DeltaTable", "iceberg": "org.apache.iceberg.spark.SparkCatalog"}

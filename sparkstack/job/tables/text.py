@@ -9,12 +9,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
+from sparkstack.engine.columns import quoted
 from sparkstack.engine.files import Files, literal_glob
 from sparkstack.errors import InputError
 from sparkstack.job.tables.cells import count_shapes, parse_cells
 from sparkstack.job.tables.dialect import HEAD_BYTES, Dialect, refuse_too_wide, sniff, undecodable
 from sparkstack.job.tables.spec import MAX_COLUMNS, Table
-from sparkstack.job.tables.sql import quoted
 
 _BAD_ROW = "_sparkstack_bad_row"
 _JAVA_ENCODINGS = {"cp932": "windows-31j", "utf-16-le": "utf-16le", "utf-16-be": "utf-16be"}

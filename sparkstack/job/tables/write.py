@@ -14,11 +14,12 @@ from pyspark.sql import Column, DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import ArrayType, MapType, StringType, StructField, StructType
 
+from sparkstack.engine.columns import quoted
 from sparkstack.engine.files import Files, is_hidden
 from sparkstack.errors import InputError
 from sparkstack.job.tables.places import described, iceberg_name, require_jars, stored_format
 from sparkstack.job.tables.spec import Format, Table, as_table, format_of_name
-from sparkstack.job.tables.sql import quoted, quoted_table
+from sparkstack.job.tables.sql import quoted_table
 from sparkstack.job.tables.staging import replacing
 
 # After +, - or @ only an operator or a call makes a formula, so -5, -a1b2 and @ann stay as they are.

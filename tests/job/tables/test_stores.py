@@ -45,7 +45,7 @@ def lake(tmp_path_factory):
             **spark_properties(["delta:any", "iceberg:any", "table:any", database]),
             "spark.master": "local[2]",
             "spark.driver.memory": "2g",
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC "
+            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 "
             f"-Dderby.system.home={folder}",
             "spark.sql.session.timeZone": "Asia/Shanghai",
             "spark.sql.warehouse.dir": str(folder / "hive"),

@@ -1,0 +1,63 @@
+"""Turning a day's shifts into warnings and stops."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from sparkstack.job.refresh.settings import Checks
+
+if TYPE_CHECKING:
+    from sparkstack.job.refresh.profiles import Shift
+
+ENOUGH_ROWS = 30  # the shares of a smaller day are mostly chance, so they warn and never stop
+
+_WORDS = {
+    "nulls": "the share of nulls in {column!r} rose by {value:.2f}",
+    "unseen": "the share of unseen values in {column!r} rose by {value:.2f}",
+    "input_drift": "{column!r} drifted by {value:.2f}",
+    "score_drift": "the score {column!r} drifted by {value:.2f}",
+}
+
+
+class Stopped(Exception):
+    """A day was not written, though the job and its config are sound. Commands exit with code 3."""
+
+
+class Finding(NamedTuple):
+    check: str
+    column: str
+    value: float
+    level: str  # warn or stop
+    limit: float
+
+    def __str__(self) -> str:
+        what = _WORDS[self.check].format(column=self.column, value=self.value)
+        return f"{what}, over checks.{self.check}.{self.level} = {self.limit:g}"
+
+
+def input_findings(shifts: Mapping[str, Shift], checks: Checks, rows: int) -> list[Finding]:
+    return [
+        finding
+        for column, shift in shifts.items()
+        for check, value in (("nulls", shift.nulls), ("unseen", shift.unseen), ("input_drift", shift.drift))
+        for finding in _over_limit(checks, check, column, value, rows)
+    ]
+
+
+def score_findings(shifts: Mapping[str, Shift], checks: Checks, rows: int) -> list[Finding]:
+    return [
+        finding
+        for column, shift in shifts.items()
+        for finding in _over_limit(checks, "score_drift", column, shift.drift, rows)
+    ]
+
+
+def _over_limit(checks: Checks, check: str, column: str, value: float, rows: int) -> Iterator[Finding]:
+    limits = getattr(checks, check)
+    if column in checks.ignore:
+        return
+    if limits.stop is not None and value > limits.stop and rows >= ENOUGH_ROWS:
+        yield Finding(check, column, value, "stop", limits.stop)
+    elif limits.warn is not None and value > limits.warn:
+        yield Finding(check, column, value, "warn", limits.warn)

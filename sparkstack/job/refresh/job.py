@@ -1,0 +1,147 @@
+"""One day of the refresh job, from its rows to its partition."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from datetime import date, timedelta
+
+from pyspark.ml import PipelineModel
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkstack.engine.checkpoints import Lineage
+from sparkstack.engine.columns import col, pick, refuse_clashes, require_columns
+from sparkstack.engine.files import Files
+from sparkstack.engine.transfer import input_errors_from_tasks
+from sparkstack.errors import InputError
+from sparkstack.job.config import JobConfig
+from sparkstack.job.progress import log
+from sparkstack.job.refresh.checks import Finding, Stopped, input_findings, score_findings
+from sparkstack.job.refresh.days import between
+from sparkstack.job.refresh.profiles import shifts
+from sparkstack.job.refresh.registry import Registry
+from sparkstack.job.refresh.retrain import Window, retrain
+from sparkstack.job.refresh.settings import RefreshSettings
+from sparkstack.job.refresh.trial import score_columns
+from sparkstack.job.score import load_model, score_frame
+from sparkstack.job.tables import Table, read_table, refuse_overlap, replace_day
+from sparkstack.job.tables.days import check_daily
+from sparkstack.job.tables.staging import replacing
+
+VERSION = "model_version"
+_FINDINGS_SHOWN = 10
+
+
+class Refresh:
+    """Making one checks that its outputs are safe to write. `run` then takes the days, oldest first."""
+
+    def __init__(self, spark: SparkSession, config: JobConfig) -> None:
+        assert config.refresh and config.input and config.output and config.id
+        self.spark, self.config, self.id = spark, config, config.id
+        self.settings: RefreshSettings = config.refresh
+        self.training, self.source = config.input, self.settings.input or config.input
+        refuse_overlap(spark, config.output, [self.training, self.source])
+        refuse_overlap(spark, self.settings.predictions, [self.training, self.source, config.output])
+        refuse_clashes([self.id, "prediction", "probability"], [VERSION, self.settings.partition], "refresh")
+        check_daily(spark, self.settings.predictions, self.settings.partition)
+        self.registry = Registry(Files(spark), config.output)
+        self._tables: dict[str, DataFrame] = {}
+        self._models: dict[int, PipelineModel] = {}
+
+    def run(self, day: date, force_retrain: bool = False) -> None:
+        with Lineage() as lineage, input_errors_from_tasks():
+            size = self._count(day)
+            failure = self._retrain_if_due(day, force_retrain)
+            version = self.registry.state().serving(day)
+            if version is None:
+                raise failure or Stopped(f"No version is fit to score {day}. `sparkstack versions` says why.")
+            self._score(day, version.number, size, lineage)
+        if failure:
+            raise InputError(f"Version {version.number} scored {day}, but retraining failed: {failure}")
+
+    def _read(self, table: Table, day: date, days_before: int, types: Mapping[str, str]) -> DataFrame:
+        """A query is run for each day. Other tables are opened once, as typing a CSV file takes passes."""
+        if table.query:
+            days = {"date": day, "start": day - timedelta(days_before + self.settings.look_back_days)}
+            return read_table(self.spark, table, parameters=days)
+        key = json.dumps([table.model_dump_json(), types])
+        if key not in self._tables:
+            self._tables[key] = read_table(self.spark, table, types=types)
+        return self._tables[key]
+
+    def _model(self, number: int) -> PipelineModel:
+        if number not in self._models:
+            self._models = {number: load_model(self.spark, self.registry.path(number))}
+        return self._models[number]
+
+    def _rows(self, day: date, number: int | None) -> tuple[DataFrame, DataFrame]:
+        """The day's rows, and those with the look-back period, typed as that version was trained."""
+        types = self._model(number).stages[0].scorer.types if number else {}  # type: ignore[attr-defined]
+        table, end = self._read(self.source, day, 0, types), day + timedelta(1)
+        first = day - timedelta(self.settings.look_back_days)
+        own, all_read = (table.where(between(table, self.settings, start, end)) for start in (day, first))
+        return own, all_read
+
+    def _count(self, day: date) -> int:
+        serving = self.registry.state().serving(day)
+        rows, _ = self._rows(day, serving.number if serving else None)
+        require_columns(rows, [self.id], "`id`")
+        [(size, ids)] = rows.agg(F.count("*"), F.count_distinct(col(self.id))).collect()
+        if not size and not self.settings.allow_empty:
+            raise InputError(
+                f"{self.source} has no rows for {day}, and nothing was changed. If the day is truly empty, "
+                "set refresh.allow_empty, which clears its partition."
+            )
+        if ids < size:
+            raise InputError(
+                f"The {size:,} rows for {day} have only {ids:,} different values of {self.id!r}. "
+                "Remove duplicate and null ids; the day may have been loaded twice."
+            )
+        return size
+
+    def _retrain_if_due(self, day: date, forced: bool) -> InputError | None:
+        """A window that cannot be trained on must not keep the champion from scoring the day."""
+        if forced or self.registry.state().is_due(day, self.settings.retrain_days):
+            log.info("%s: training on the %d days before it", day, self.settings.window_days)
+            try:
+                table = self._read(self.training, day, self.settings.window_days, {})
+                retrain(self.registry, Window(table, self.config, self.settings, day), forced)
+            except InputError as error:
+                return error
+        return None
+
+    def _score(self, day: date, number: int, size: int, lineage: Lineage) -> None:
+        model, (rows, with_past) = self._model(number), self._rows(day, number)
+        scored = score_frame(model, with_past, self.config.score.features)  # which checks the schema
+        if self.settings.look_back_days:
+            scored = scored.join(pick(rows, [self.id]), self.id, "left_semi")
+        scored, profiles, checks = (
+            lineage.cut(scored),
+            f"{self.registry.path(number)}/profiles",
+            self.settings.checks,
+        )
+        findings = input_findings(shifts(rows, f"{profiles}/inputs"), checks, size) if size else []
+        if size and score_columns(model) and all(finding.level != "stop" for finding in findings):
+            findings += score_findings(shifts(scored, f"{profiles}/scores"), checks, size)
+        self._report(day, number, size, findings)
+        replace_day(
+            scored.withColumn(VERSION, F.lit(number)), self.settings.predictions, self.settings.partition, day
+        )
+        log.info(
+            "%s: wrote %s rows from version %d to %s", day, f"{size:,}", number, self.settings.predictions
+        )
+
+    def _report(self, day: date, number: int, size: int, findings: list[Finding]) -> None:
+        findings = sorted(findings, key=lambda found: (found.level != "stop", -found.value, found.column))
+        content = {"version": number, "rows": size, "findings": [found._asdict() for found in findings]}
+        path = f"{self.registry.folder}/checks/{day}.json"
+        with replacing(self.registry.files, path) as staged:
+            self.registry.files.write(staged, json.dumps(content, indent=1, ensure_ascii=False).encode())
+        if findings and findings[0].level == "stop":
+            raise Stopped(
+                f"{day} was not written: {findings[0]}. All findings are in {path}. Mend the rows or, "
+                "if the change is real, raise that limit with --set."
+            )
+        for finding in findings[:_FINDINGS_SHOWN]:
+            log.warning("%s: warning: %s", day, finding)
