@@ -64,7 +64,7 @@ def _key(vectors: pd.DataFrame, value: Any) -> str:
     key = None if value is None else as_text(pa.array([value]))[0].as_py()
     if key not in vectors.index:
         raise InputError(
-            f"{value!r} has no vector of its own in {vectors.index.name!r}: it was rare or absent in training. "
+            f"{value!r} has no vector in {vectors.index.name!r}: training saw too little of it. "
             "Choose a value that `vectors` lists, or fit with a lower min_count."
         )
     return str(key)
@@ -74,8 +74,8 @@ class Embeddings(_EmbeddingParams, StageEstimator):
     """Fits one `EmbeddingNet`, and describes each row by the vectors of its categories and arrays of them.
 
     Numbers among the inputs help the fit, but add no slots. Rare and unseen values share a vector, and a null
-    or empty array gives zeros. Fitting needs the extra `neural`, and runs in one task. The output has seen the
-    labels of `fitFolds`, so `OutOfFold` keeps those folds out; to use all rows there, write
+    or empty array gives zeros. Fitting needs the extra `neural`, and runs in one task. The output has seen
+    the labels of `fitFolds`, so `OutOfFold` keeps those folds out; to use all rows there, write
     `Chain(Embed(), learner)`.
 
     >>> Embeddings(learner=EmbeddingNet(dim=4), inputCols=["app", "os", "price"], labelCol="y").fit(clicks)

@@ -68,7 +68,9 @@ class Design:
 
     @staticmethod
     def of(inputs: Matrix, target: Target) -> Design:
-        return inputs.shared("design", lambda: Design.fit(inputs, target.weights))
+        return inputs.shared(
+            ("design", target), lambda: Design.fit(inputs, target.weights, target.team.total)
+        )
 
     @staticmethod
     def fit(inputs: Matrix, weights: np.ndarray | None, reduce: Reduce = one_shard) -> Design:
@@ -124,6 +126,7 @@ class Design:
 
         from sparkstack.kernels.design import Raw, expand
 
+        inputs, rows = inputs.window(rows)
         raw, gappy = _raw(inputs), self.flags[0]
         room = len(rows) * (len(self._layout.coded) + len(gappy)) + 1
         if inputs.sparse is not None:
@@ -150,8 +153,8 @@ class Design:
         table = np.append(indicators * self.indicator_factors, 0)
 
         def multiply(rows: np.ndarray) -> np.ndarray:
-            product = np.empty(len(rows))
-            times(_raw(inputs), self._layout, rows, slopes, flags, table, product)
+            product, (piece, rows) = np.empty(len(rows)), inputs.window(rows)
+            times(_raw(piece), self._layout, rows, slopes, flags, table, product)
             return (product + intercept).astype(columns.dtype)[:, None]
 
         return multiply
@@ -170,6 +173,7 @@ class Design:
             np.zeros(len(self.centres)),
         )
         numbers, table = sums[1 : 1 + len(gaps)], sums[1 + len(gaps) :]
+        inputs, rows = inputs.window(rows)
         add_powers(_raw(inputs), self._layout, rows, weights, power, numbers, gaps, table)
         sums[0], table[self.flags[1]] = weights.sum(), gaps[self.flags[0]]
         for _ in range(power):
@@ -219,13 +223,15 @@ def _moments(
     from sparkstack.kernels.design import add_powers
 
     weights = np.ones(len(inputs)) if weights is None else np.ascontiguousarray(weights)
-    total, rows = reduce(np.array([weights.sum()]))[0], np.arange(len(inputs))
+    total = reduce(np.array([weights.sum()]))[0]
     slots, columns = len(inputs.slots), np.arange(starts[-1] + 2 * sparse_width, dtype=np.uint32)
 
     def mean_powers(power: int, centres: np.ndarray) -> list[np.ndarray]:
         sums = np.zeros(2 * slots + len(columns))
         parts = np.split(sums, [slots, 2 * slots])
-        add_powers(_raw(inputs), _layout(centres, starts, columns), rows, weights, power, *parts)
+        layout = _layout(centres, starts, columns)
+        for rows, piece in inputs.pieces():
+            add_powers(_raw(piece), layout, np.arange(len(piece)), weights[rows], power, *parts)
         parts[2][starts[1:] - 1] = parts[1]
         return np.split(reduce(sums) / total, [slots, 2 * slots])
 

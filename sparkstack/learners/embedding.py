@@ -159,8 +159,8 @@ class Embed(Step):
     """Fits `net` on `columns` (by default all), and gives each category and bag among them as its vector.
 
     With `keep="others"` the vectors replace those columns, and numbers pass through.
-    A vector remembers the labels that it was trained on, and the next learner would trust it too much. So in a
-    `Chain`, a training row gets vectors learnt on the other inner folds, and a new row gets their mean.
+    A vector remembers the labels that it was trained on, and the next learner would trust it too much. So
+    in a `Chain`, a training row gets vectors learnt on the other inner folds, and a new row gets their mean.
     """
 
     def __init__(

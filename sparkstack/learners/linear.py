@@ -63,7 +63,9 @@ class LinearFit:
     @staticmethod
     def of(inputs: Matrix, target: Target, threads: int) -> LinearFit:
         design = Design.of(inputs, target)
-        return inputs.shared("linear", lambda: LinearFit(inputs, target, design, threads, one_shard))
+        return inputs.shared(
+            ("linear", target), lambda: LinearFit(inputs, target, design, threads, target.team.total)
+        )
 
     def start(self) -> Point:
         if self._start is None:
@@ -171,13 +173,15 @@ class ElasticNet(PenalisedLearner):
             return 1 / fit.objective.count, fit.start()
         points = [train.start() for train, _ in splits]
         alpha, best, stale = 1 / max(self.l1_ratio, 0.1), (np.inf, 0.0, points[0]), 0
-        while stale < 2 and alpha > 1e-3 / fit.objective.count:
+        count, spent = fit.objective.count, False
+        while not spent and alpha > 1e-3 / count:
             penalty, loss = self._penalty(fit, alpha), 0.0
             for number, (train, held) in enumerate(splits):
                 points[number] = minimise(train.evaluate, points[number], penalty, 2e-5)
                 loss += held.evaluate(points[number].coefficients).loss * held.weight
-            if points[0].coefficients[:, 1:].any():  # until then, the lasso has yet to let a column in
-                stale = 0 if loss < best[0] * (1 - 3e-5) else stale + 1 + (loss > 1.01 * best[0])
+            stale = 0 if loss < best[0] * (1 - 3e-5) else stale + 1
+            # A strong penalty can hide a signal that many columns share, so a plateau there proves nothing.
+            spent = stale >= 2 and alpha < 0.03 and (alpha < 100 / count or loss > 1.01 * best[0])
             if loss < best[0]:
                 best = loss, alpha, points[0]
             alpha /= PATH_STEP

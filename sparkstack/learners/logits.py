@@ -35,18 +35,23 @@ class Logits(Step):
         return 2e-8 * shape.rows * shape.slots
 
     def fit_apply(self, inputs: Matrix, target: Target, threads: int = 1) -> tuple[Transform, Matrix]:
-        chosen, widths = self._chosen(inputs), Counter(slot.column for slot in inputs.slots)
+        chosen, widths = self._chosen(inputs, target), Counter(slot.column for slot in inputs.slots)
         slots = np.flatnonzero([slot.column in chosen for slot in inputs.slots])
         odds = [widths[inputs.slots[slot].column] == 1 and target.task != "multiclass" for slot in slots]
         fitted = FittedLogits(slots, np.array(odds, dtype=bool))
-        return fitted, fitted.apply(inputs)
+        return fitted, inputs.map(fitted.apply)
 
-    def _chosen(self, inputs: Matrix) -> set[str]:
-        dense, names = inputs.dense, np.array([slot.column for slot in inputs.slots], dtype=object)
+    def _chosen(self, inputs: Matrix, target: Target) -> set[str]:
+        names = np.array([slot.column for slot in inputs.slots], dtype=object)
+        found = np.zeros((2, len(names)), np.int64)
+        for dense in (piece.dense for _, piece in inputs.pieces()):
+            found[0] += ((dense < 0) | (dense > 1 + SMALLEST)).any(axis=0)
+            found[1] += ((dense > 0) & (dense < 1)).any(axis=0)
+        outside, between = target.team.total(found) > 0
         coded = np.array([slot.categories > 0 for slot in inputs.slots], dtype=bool)
-        possible = set(names) - set(names[coded | ((dense < 0) | (dense > 1 + SMALLEST)).any(axis=0)])
+        possible = set(names) - set(names[coded | outside])
         if self.columns is None:
-            return possible & set(names[((dense > 0) & (dense < 1)).any(axis=0)])
+            return possible & set(names[between])
         for column in known_columns(self, self.columns, inputs):
             if column not in possible:
                 raise InputError(f"Logits: {column!r} does not hold probabilities. Leave it out of columns.")

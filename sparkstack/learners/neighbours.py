@@ -46,7 +46,7 @@ class Neighbours(Learner):
     def cost(self, shape: Shape) -> float:
         """Mostly that of scoring a fold of a quarter as many rows."""
         pairs = min(shape.rows, self.max_rows) * (3 * HELD_ROWS + shape.rows / 4)
-        return 0.3 + 1e-10 * pairs * (40 + min(shape.slots + shape.entries, MAX_AXES))
+        return 0.5 + 2e-10 * pairs * (40 + min(shape.slots + shape.entries, MAX_AXES))
 
     def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
         design = Design.of(inputs, target)
