@@ -55,11 +55,9 @@ def train(
     from sparkstack import learners
     from sparkstack.job.config_file import load_config
 
-    if conf is None and (absent := [flag for flag in ("input", "label", "output") if flags[flag] is None]):
-        if not dry_run or absent != ["output"]:
-            raise InputError(
-                f"--{absent[0]} is missing. Give a config file, or --input, --label and --output."
-            )
+    needed = ("input", "label") if dry_run else ("input", "label", "output")
+    if conf is None and (absent := [flag for flag in needed if flags[flag] is None]):
+        raise InputError(f"--{absent[0]} is missing. Give a config file, or --input, --label and --output.")
     values = {_CONFIG_KEYS.get(flag, flag): value for flag, value in flags.items() if value is not None}
     with learners.allow_pickle(allow_pickle):
         config = load_config(conf, values, assignments)

@@ -189,7 +189,8 @@ def explain(error: ValidationError, model: type[BaseModel]) -> str:
     problem = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        return f"The config has no key {key!r}. {suggest(str(problem['loc'][-1]), _keys_at(model, problem['loc'][:-1]))}"
+        *parents, last = problem["loc"]
+        return f"The config has no key {key!r}. {suggest(str(last), _keys_at(model, parents))}"
     cause = str(problem.get("ctx", {}).get("error") or problem["msg"]).rstrip(".")
     return f"{key}: {cause}." if key else f"{cause[0].upper()}{cause[1:]}."
 

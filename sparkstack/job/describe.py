@@ -10,6 +10,7 @@ from sparkstack.learners import from_json
 from sparkstack.learners.base import Shape
 
 _NAMES_SHOWN = 12
+_WORKER_MEGABYTES = 300
 _COPIES_IN_A_TASK = 3  # the rows as received, one fit's share of them, and the learner's own form
 
 
@@ -60,8 +61,9 @@ def _estimates(plan: Plan) -> list[str]:
         k * len(first.labels or []) * sum(from_json(spec).cost(shape) for spec in first.learners.values())
     )
     megabytes = rows * slots * 4 / 1e6
+    in_a_task = _COPIES_IN_A_TASK * megabytes + _WORKER_MEGABYTES
     return [
-        f"before features: a matrix of {megabytes:,.1f} MB, about {_COPIES_IN_A_TASK * megabytes + 300:,.0f} MB in each "
+        f"before features: a matrix of {megabytes:,.1f} MB, about {in_a_task:,.0f} MB in each "
         f"fitting task, and roughly {seconds:,.0f} core-seconds for level 1"
     ]
 

@@ -29,7 +29,8 @@ class RunFolder:
             )
         if not self.files.exists(self._marker) and (others := self._others()):
             raise InputError(
-                f"The output {path} holds something else ({others[0]}). Choose a new or empty folder, or an earlier run's."
+                f"The output {path} holds something else ({others[0]}). "
+                "Choose a new or empty folder, or an earlier run's."
             )
 
     def _others(self) -> list[str]:

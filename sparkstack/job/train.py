@@ -79,7 +79,8 @@ def train_frame(table: DataFrame, config: JobConfig, fingerprint: str | None = N
         log.info("%s", describe_plan(plan))
         fitted = fit_plan(plan, lineage, progress)
         with progress.step("Evaluating"):
-            metrics = summarise(plan, fitted, progress.seconds)
+            metrics = summarise(plan, fitted)
+        metrics["seconds"] = dict(progress.seconds)
         if folder:
             with progress.step("Saving", config.output or ""):
                 _publish(folder, plan, fitted, metrics, str(fingerprint))
