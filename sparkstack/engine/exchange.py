@@ -18,6 +18,7 @@ from sparkstack import records
 from sparkstack.engine.columns import content_hash, uniform
 from sparkstack.engine.session import resources
 from sparkstack.engine.transfer import by_position, chunks, collect_arrow
+from sparkstack.engine.workers import check_executors
 from sparkstack.serving.scorer import Columns
 
 _CELL_BYTES = 1 << 14  # Spark 3.5 batches by row count alone, so larger cells overflow Arrow's offsets
@@ -29,19 +30,19 @@ def map_chunks(
     df: DataFrame, function: Callable[[Iterator[Columns]], Iterator[pa.RecordBatch]], schema: str
 ) -> DataFrame:
     """`mapInArrow` over large chunks of named columns, with tiny partitions merged."""
+    check_executors(df.sparkSession)
     names = df.columns
     merged = by_position(df).coalesce(_PARTITIONS_PER_SLOT * resources(df.sparkSession).slots)
     return merged.mapInArrow(lambda batches: function(chunks(batches, names)), schema)
 
 
-def to_cells(df: DataFrame, pack: Callable[[Columns], bytes]) -> DataFrame:
-    """Each chunk of rows packed into a block."""
+def to_cells(df: DataFrame, pack: Callable[[Columns], list[bytes]]) -> DataFrame:
+    """Each chunk of rows packed into blocks. The low half of `block` counts them within their partition."""
 
     def cut(parts: Iterator[Columns]) -> Iterator[pa.RecordBatch]:
         context = TaskContext.get()
         assert context is not None
-        for number, columns in enumerate(parts):
-            content = pack(columns)
+        for number, content in enumerate(block for columns in parts for block in pack(columns)):
             bounds = np.append(np.arange(0, len(content), _CELL_BYTES), len(content)).astype(np.int32)
             count = len(bounds) - 1
             cells = pa.Array.from_buffers(
@@ -107,8 +108,10 @@ def on_all_rows(df: DataFrame, function: Callable[[Columns], Any]) -> Any:
     """
     names = df.columns
 
-    def pack(columns: Columns) -> bytes:
-        return records.dumps(pa.table(list(columns.values()), [str(place) for place in range(len(columns))]))
+    def pack(columns: Columns) -> list[bytes]:
+        return [
+            records.dumps(pa.table(list(columns.values()), [str(place) for place in range(len(columns))]))
+        ]
 
     def work(_: int, blocks: Iterator[bytearray]) -> Iterator[pa.RecordBatch]:
         if tables := [records.loads(block) for block in blocks]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from sparkstack import records
 from sparkstack.engine.profile import GROUP, LABEL, TAG, TIME, WEIGHT, trainable
-from sparkstack.kernels.hashing import hash_rows
+from sparkstack.kernels.hashing import hash_rows, mix
 from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.serving.labels import Labels
 from sparkstack.serving.layout import Layout
@@ -38,13 +38,20 @@ class Rows(NamedTuple):
         return self.inputs.take(rows), self.target.take(rows)
 
 
+def _block(inputs: Matrix, per_row: dict[str, np.ndarray]) -> bytes:
+    sparse = (
+        None if inputs.sparse is None else [inputs.sparse.data, inputs.sparse.indices, inputs.sparse.indptr]
+    )
+    return records.dumps({"dense": inputs.dense, "sparse": sparse, "per_row": per_row})
+
+
 class Packer(NamedTuple):
     layout: Layout
     labels: Labels
     gap: float
 
-    def pack(self, columns: Columns) -> bytes:
-        """The trainable rows of a chunk."""
+    def pack(self, columns: Columns, shards: int = 1, whole_groups: bool = False) -> list[bytes]:
+        """The trainable rows of a chunk, dealt by their hashes into a block for each shard."""
         usable = trainable(columns)
         if not usable.all():
             columns = {name: array.filter(usable) for name, array in columns.items()}
@@ -58,12 +65,18 @@ class Packer(NamedTuple):
         if GROUP in columns:
             per_row["groups"] = columns[GROUP].to_numpy()
         per_row["order"] = hash_rows(inputs.dense, inputs.sparse, *per_row.values())
-        sparse = (
-            None
-            if inputs.sparse is None
-            else [inputs.sparse.data, inputs.sparse.indices, inputs.sparse.indptr]
+        if shards == 1:
+            return [_block(inputs, per_row)]
+        keys = per_row["groups" if whole_groups and GROUP in columns else "order"]
+        owners = mix(keys, seed=shards) % np.uint64(shards)
+        dealt = np.split(
+            np.argsort(owners, kind="stable"),
+            np.bincount(owners.astype(np.int64), minlength=shards).cumsum()[:-1],
         )
-        return records.dumps({"dense": inputs.dense, "sparse": sparse, "per_row": per_row})
+        return [
+            _block(inputs.take(rows), {key: values[rows] for key, values in per_row.items()})
+            for rows in dealt
+        ]
 
     def unpack(self, blocks: Iterable[bytes | bytearray]) -> Rows:
         """Rows in the order of their hashes, so that models do not depend on partitioning. Needs one block."""

@@ -5,16 +5,27 @@ from __future__ import annotations
 import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import psutil
 from pyspark.sql import SparkSession
 from pyspark.sql.utils import is_remote
 
+from sparkstack.errors import InputError
+
 _JVM_SHARE_OF_MEMORY = 0.25  # native fits run in Python workers, which need the rest
+_SECONDS_FOR_EXECUTORS = 30
+_MANY_EXECUTORS = 64  # assumed of dynamic allocation with no upper bound
+_MEMORY_LIMIT_FILES = {
+    "": "/sys/fs/cgroup{}/memory.max",
+    "memory": "/sys/fs/cgroup/memory{}/memory.limit_in_bytes",
+}
+_settled: WeakSet[SparkSession] = WeakSet()
 
 
 def start_spark(properties: Mapping[str, str] | None = None, brief: bool = False) -> SparkSession:
@@ -57,7 +68,7 @@ def _children_logging_to(path: Path) -> Iterator[None]:
 
 
 def _embedded_properties(brief: bool) -> dict[str, str]:
-    heap_mb = max(1024, int(psutil.virtual_memory().total * _JVM_SHARE_OF_MEMORY) >> 20)
+    heap_mb = max(1024, int(machine_memory() * _JVM_SHARE_OF_MEMORY) >> 20)
     return {
         "spark.master": "local[*]",
         "spark.app.name": "sparkstack",
@@ -86,13 +97,81 @@ class Resources(NamedTuple):
 
 
 def resources(spark: SparkSession) -> Resources:
-    threads = int(spark.conf.get("spark.task.cpus", None) or 1)
+    """What the session can count on, including executors that are yet to start."""
+    threads = _number(spark, "spark.task.cpus", 1)
+    if is_local(spark):
+        return Resources(max(1, _live_slots(spark)), threads)
+    promised = _promised_slots(spark, threads)
+    return Resources(max(1, promised, _live_slots(spark) if promised else running_slots(spark)), threads)
+
+
+def running_slots(spark: SparkSession, wanted: int | None = None) -> int:
+    """The slots that exist, after a wait for `wanted` of them, or else for executors to stop arriving."""
+    deadline, slots = time.monotonic() + _SECONDS_FOR_EXECUTORS, _live_slots(spark)
+    while time.monotonic() < deadline and (slots < wanted if wanted else spark not in _settled):
+        time.sleep(1)
+        slots, before = _live_slots(spark), slots
+        if slots == before > 0:
+            _settled.add(spark)
+    return slots
+
+
+def _live_slots(spark: SparkSession) -> int:
     if is_remote():  # an unsized range gets one partition per core
         cores = spark.range(1 << 16).selectExpr("max(spark_partition_id()) + 1").collect()[0][0]
-    else:
-        cores = spark.sparkContext.defaultParallelism
-    return Resources(max(1, cores // threads), threads)
+        return cores // _number(spark, "spark.task.cpus", 1)
+    context = spark._jsparkSession.sparkContext()
+    return context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())
+
+
+def _promised_slots(spark: SparkSession, threads: int) -> int:
+    each = max(1, _number(spark, "spark.executor.cores", 1) // threads)
+    if allocates_dynamically(spark):
+        return each * min(_number(spark, "spark.dynamicAllocation.maxExecutors", _MANY_EXECUTORS), 1000)
+    if (spark.conf.get("spark.master", None) or "").startswith("spark:"):
+        return _number(spark, "spark.cores.max", 0) // threads
+    return each * _number(spark, "spark.executor.instances", 0)
+
+
+def _number(spark: SparkSession, name: str, default: int) -> int:
+    return int(spark.conf.get(name, None) or default)
+
+
+def is_local(spark: SparkSession) -> bool:
+    """Whether tasks run beside this very process."""
+    return not is_remote() and spark.sparkContext.master.partition("[")[0] == "local"
+
+
+def allocates_dynamically(spark: SparkSession) -> bool:
+    enabled = spark.conf.get("spark.dynamicAllocation.enabled", None) or ""
+    return enabled.lower() == "true" and not is_local(spark)
+
+
+def executor_hosts(spark: SparkSession) -> list[str]:
+    """The host of each executor, where that is known."""
+    if is_remote() or is_local(spark):
+        return []
+    context = spark._jsparkSession.sparkContext()
+    driver = context.env().blockManager().blockManagerId()
+    places = [(executor.host(), executor.port()) for executor in context.statusTracker().getExecutorInfos()]
+    return [host for host, port in places if (host, port) != (driver.host(), driver.port())]
+
+
+def machine_memory() -> int:
+    """Bytes, or the limit of a control group around this process if that is lower."""
+    limits, groups = [psutil.virtual_memory().total], Path("/proc/self/cgroup")
+    for line in groups.read_text().splitlines() if groups.exists() else []:
+        _, controllers, group = line.split(":", 2)
+        if controllers in _MEMORY_LIMIT_FILES:
+            for level in (Path(group), *Path(group).parents):
+                limit = Path(_MEMORY_LIMIT_FILES[controllers].format(level))
+                limits += map(int, filter(str.isdigit, limit.read_text().split() if limit.exists() else []))
+    return min(limits)
 
 
 def jvm_and_hadoop_configuration(spark: SparkSession) -> tuple[Any, Any]:
+    if is_remote():
+        raise InputError(
+            "Spark Connect gives no access to files. Leave out checkpointDir, or use spark-submit."
+        )
     return spark._jvm, spark._jsparkSession.sessionState().newHadoopConf()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -21,6 +22,7 @@ from sparkstack.engine.transfer import collect_arrow
 from sparkstack.errors import InputError
 from sparkstack.learners.base import Learner, Shape, Step
 from sparkstack.learners.matrix import Task
+from sparkstack.learners.sharding import require_shardable
 from sparkstack.serving.fold_plan import FoldPlan
 from sparkstack.serving.labels import MAX_CLASSES, Labels, infer_labels
 from sparkstack.serving.layout import role_of
@@ -80,7 +82,7 @@ class Training:
         outputs = len(self.labels.names) if self.labels.task == "multiclass" else 1
         return Shape(rows, len(self.profile.layout.slots), self.profile.sparse_entries, outputs)
 
-    def cells(self) -> DataFrame:
+    def cells(self, shards: int = 1, whole_groups: bool = False) -> DataFrame:
         """The trainable rows, packed; see `exchange.blocks_in` and `Packer.unpack`."""
         rows = self.rows
         if self.sampled:
@@ -89,7 +91,7 @@ class Training:
                 positive = F.col(LABEL) == self.labels.classes[1].as_py()
                 share = F.when(positive, share).otherwise(share * self.negative_rate)
             rows = sample_rows(rows, share)
-        return to_cells(rows, self.packer.pack)
+        return to_cells(rows, partial(self.packer.pack, shards=shards, whole_groups=whole_groups))
 
     def fit_on(self, folds: list[int], tag: int | None) -> Fit | None:
         """The fit on those of `folds` that may train for `tag`; None if they leave no rows."""
@@ -106,6 +108,7 @@ class Training:
 def check_columns(df: DataFrame, settings: Any, user: str) -> dict[str, str]:
     """Each input's role, after every check that needs only the schema."""
     inputs, label, weight = settings.inputCols, settings.labelCol, settings.weightCol
+    check_strategy(settings.strategy, getattr(settings, "learners", {}))
     require_columns(df, [*inputs, label, *filter(None, [weight])], user)
     tags = [field.name for field in df.schema if FOLDS in field.metadata]
     if misplaced := [name for name in inputs if name == label or name in tags]:
@@ -142,6 +145,12 @@ def prepare(
     check_fitters(fitters, labels, settings.weightCol is not None)
     share = min(1.0, (settings.maxRows or summary.rows) / sum(summary.labelled.values()))
     return Training(rows, found, labels, plan, share)
+
+
+def check_strategy(strategy: str, fitters: Mapping[str, Fitter]) -> None:
+    if strategy == "data":
+        remedy = 'Use strategy="fold", with maxRows to train on a sample that fits a task.'
+        require_shardable(fitters, 'strategy="data" gives the rows to several tasks', remedy)
 
 
 def check_fitters(fitters: Mapping[str, Fitter], labels: Labels, weighted: bool) -> None:

@@ -22,6 +22,7 @@ class Shape(NamedTuple):
     slots: int  # dense columns
     entries: float = 0.0  # stored sparse entries per row
     outputs: int = 1  # classes of a multiclass label, otherwise 1
+    categories: int | None = None  # how many of the slots are categories, if that is known
 
 
 class Model(ABC):
@@ -122,7 +123,7 @@ class Learner(Spec, ABC):
         """Fit on all given rows. A fold may lack classes; its model still predicts every class."""
         if target.task == "regression":
             return self._fit(inputs, target, threads)
-        present = np.flatnonzero(np.bincount(target.values.astype(np.int64), minlength=target.classes))
+        present = np.flatnonzero(target.class_counts())
         if len(present) == target.classes:
             return self._fit(inputs, target, threads)
         if len(present) == 1:

@@ -157,12 +157,13 @@ class Booster(Learner):
                 return model
         return self._train(inputs, target, rounds, None, threads)[0]
 
-    def _rounds_run(self) -> float:
-        """How many rounds to expect: early stopping mostly ends a run once the steps add up to about 15."""
+    def _rounds_run(self, shape: Shape) -> float:
+        """Early stopping mostly comes once the steps add up to about 25, and later on more rows or classes."""
         plan = self.plan
         if not plan.early_stopping_rounds:
             return plan.n_estimators
-        best = min(plan.n_estimators, 15 / self.given.get("learning_rate", 0.1))
+        steps = 25 * max(1, shape.rows / 30_000) ** 0.4 * shape.outputs**0.3
+        best = min(plan.n_estimators, steps / (self.given.get("learning_rate") or 0.1))
         return min(plan.n_estimators, best + plan.early_stopping_rounds) + plan.refit * best
 
     @abstractmethod
@@ -184,8 +185,8 @@ class Split(NamedTuple):
 def stopping_split(target: Target) -> Split | None:
     """The rows for early stopping, or None where there are too few to spare any."""
     split = Split(*target.inner_split())
-    if not (len(split.train) and len(split.held)):
+    if not all(target.team.count(len(rows)) for rows in split):
         return None
-    if target.classes and any(np.ptp(target.values[rows]) == 0 for rows in split):
+    if target.classes and any(np.count_nonzero(target.take(rows).class_counts()) < 2 for rows in split):
         return None
     return split

@@ -38,6 +38,10 @@ def only(inputs: Matrix, columns: Collection[str]) -> Matrix:
     wanted = set(columns)
     if wanted.issuperset(column_names(inputs)):
         return inputs
+    return inputs.map(lambda piece: _cut(piece, wanted))
+
+
+def _cut(inputs: Matrix, wanted: set[str]) -> Matrix:
     numbers = [number for number, slot in enumerate(inputs.slots) if slot.column in wanted]
     blocks = tuple(block for block in inputs.blocks if block.column in wanted)
     sparse = inputs.sparse if blocks else None

@@ -8,7 +8,15 @@ import numpy as np
 
 from sparkstack.learners.base import Shape, Transform
 from sparkstack.learners.columns import Keep
-from sparkstack.learners.crosses import MAX_CROSSES, CrossStep, KeyTable, cross_keys, distinct, fewest_rows
+from sparkstack.learners.crosses import (
+    MAX_CROSSES,
+    CrossStep,
+    KeyTable,
+    cross_keys,
+    distinct,
+    fewest_rows,
+    tally,
+)
 from sparkstack.learners.matrix import Matrix, Target
 
 TIME_FOLDS = 10
@@ -37,14 +45,14 @@ class Counts(CrossStep):
         crosses, others = self.chosen(inputs), OtherRows(target)
         tables, parts = [], []
         for cross, keys in zip(crosses, cross_keys(inputs, crosses), strict=True):
-            places, keys = distinct(keys)
-            rows, totals = np.bincount(places), np.bincount(places, target.weights)
+            places, keys, rows = tally(keys, target.team)
+            totals = target.team.total(np.bincount(places, target.weights, len(keys)).astype(np.float64))
             fewest = fewest_rows(rows, cross, len(crosses), 1)
             stored = rows >= fewest
             tables.append(KeyTable(list(cross), keys[stored], _logged(np.append(totals[stored], 0))))
-            parts.append(_logged(others.count(places, totals) * (rows > fewest)[places]))
+            parts.append(inputs.park(_logged(others.count(places, totals) * (rows > fewest)[places])))
         fitted = self.fitted(inputs, tables, ["log_count"])
-        return fitted, fitted.after_kept(inputs, fitted.matrix(parts, len(inputs)))
+        return fitted, fitted.for_training(inputs, parts)
 
 
 def _logged(counts: np.ndarray) -> np.ndarray:
@@ -56,6 +64,7 @@ class OtherRows:
 
     def __init__(self, target: Target) -> None:
         self.weights = np.ones(len(target)) if target.weights is None else target.weights
+        self.team = target.team
         self.periods = [] if target.times is None else target.inner_folds(TIME_FOLDS)
         self.groups = None if target.groups is None else distinct(target.groups)[0]
 
@@ -70,7 +79,9 @@ class OtherRows:
     def _earlier(self, places: np.ndarray, keys: int) -> np.ndarray:
         counts = np.full(len(places), np.nan)
         for train, held in self.periods:
-            if len(train):
-                earlier = np.bincount(places[train], self.weights[train], keys)
-                counts[held] = earlier[places[held]] * (len(places) / len(train))
+            if before := self.team.count(len(train)):
+                earlier = self.team.total(
+                    np.bincount(places[train], self.weights[train], keys).astype(np.float64)
+                )
+                counts[held] = earlier[places[held]] * (self.team.count(len(places)) / before)
         return counts

@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sparkstack.errors import InputError
+from sparkstack.kernels.hashing import mix
 from sparkstack.learners.base import Shape, Step
 from sparkstack.learners.columns import Addition, Keep, check_columns, check_keep, kept_columns, known_columns
 from sparkstack.learners.matrix import Matrix, Slot, Task
 from sparkstack.learners.settings import require_number
+from sparkstack.learners.team import Team
 from sparkstack.records import record
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 MAX_CROSSES = 64
 STORED_NUMBERS = 2**22  # for all crosses of a step together; single columns are kept whole
 TELLING_CELLS = 4096  # trees find much smaller crosses unaided, and much larger ones are mostly empty
+TEAM_KEYS = 2**21  # the most that shards agree on for one cross
 _STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -45,16 +48,18 @@ def choose_crosses(
 
 def cross_keys(inputs: Matrix, crosses: Sequence[Sequence[int]]) -> Iterator[np.ndarray]:
     """For each cross, a 64-bit key per row. Missing is a value like any other."""
-    bits = {number: _bits(inputs.dense[:, number]) for number in set(itertools.chain(*crosses))}
+    bits = {number: inputs.park(_bits(inputs, number)) for number in set(itertools.chain(*crosses))}
     for first, *others in crosses:
-        keys = bits[first].astype(np.uint64)
+        keys = bits[first][:].astype(np.uint64)
         for number in others:
-            keys = keys * _STRIDE + bits[number]
+            keys = keys * _STRIDE + bits[number][:]
         yield keys
 
 
-def _bits(values: np.ndarray) -> np.ndarray:
-    values = values + np.float32(0)  # a contiguous copy, in which -0.0 is 0.0
+def _bits(inputs: Matrix, number: int) -> np.ndarray:
+    values = np.empty(len(inputs), np.float32)
+    for rows, piece in inputs.pieces():
+        np.add(piece.dense[:, number], np.float32(0), out=values[rows])  # -0.0 becomes 0.0
     values[np.isnan(values)] = np.nan
     return values.view(np.uint32)
 
@@ -64,6 +69,27 @@ def distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     import pandas as pd
 
     return pd.factorize(keys)
+
+
+def tally(keys: np.ndarray, team: Team) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Like `distinct` for a whole team, and how many rows have each key.
+
+    A team agrees on its most frequent keys only. All others share a last place, which counts no rows.
+    """
+    import pandas as pd
+
+    places, keys = distinct(keys)
+    rows = np.bincount(places, minlength=len(keys))
+    if team.size == 1:
+        return places, keys, rows
+    ranked = keys[np.argsort(-rows, kind="stable")]
+    # Frequent keys are in every shard, so at first only one member may put each forward.
+    agreed = team.joined(ranked[mix(ranked) % np.uint64(team.size) == team.rank][: TEAM_KEYS // team.size])
+    others = ranked[~np.isin(ranked, agreed)][: (TEAM_KEYS - len(agreed)) // team.size]
+    agreed = np.union1d(agreed, team.joined(others))
+    places = (pd.Index(agreed).get_indexer(keys) % (len(agreed) + 1))[places]
+    rows = team.total(np.bincount(places, minlength=len(agreed) + 1))
+    return places, np.append(agreed, np.uint64(0)), np.append(rows[:-1], 0)
 
 
 def fewest_rows(rows: np.ndarray, cross: Sequence[int], crosses: int, width: int) -> int:
@@ -115,6 +141,10 @@ class KeyTables(Addition):
             np.concatenate([part[piece] for part in parts], axis=1, out=dense[piece])
         return Matrix(dense, self.slots)
 
+    def for_training(self, inputs: Matrix, parts: Sequence[Any]) -> Matrix:
+        """The step's output for its training rows, whose values for each table were parked as `parts`."""
+        return inputs.map(lambda piece, *runs: self.after_kept(piece, self.matrix(runs, len(piece))), *parts)
+
     def sources(self) -> dict[str, dict[str, float]]:
         width = len(self.names) // max(1, len(self.tables))
         return {name: dict.fromkeys(self.parents[at // width], 1.0) for at, name in enumerate(self.names)}
@@ -146,9 +176,9 @@ class CrossStep(Step):
         return shape._replace(slots=max(0, shape.slots - dropped) + added)
 
     def _columns(self, shape: Shape) -> int:
-        return (
-            (shape.slots + 1) // 2 if self.columns is None else len(self.columns)
-        )  # a guess: half are categories
+        if self.columns is not None:
+            return len(self.columns)
+        return (shape.slots + 1) // 2 if shape.categories is None else shape.categories
 
     def _tables(self, shape: Shape) -> int:
         columns = self._columns(shape)

@@ -101,7 +101,7 @@ class Leaves(Step):
 
     def fit_apply(self, inputs: Matrix, target: Target, threads: int = 1) -> tuple[Transform, Matrix]:
         fitted = self.fit(inputs, target, threads)
-        return fitted, fitted.apply(inputs, threads)
+        return fitted, inputs.map(lambda piece: fitted.apply(piece, threads))
 
 
 class Layout(NamedTuple):

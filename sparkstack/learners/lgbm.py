@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from sparkstack.learners.boosting import (
     joined,
 )
 from sparkstack.learners.matrix import Matrix, Target
+from sparkstack.learners.shard import Shard
 from sparkstack.records import record
 
 if TYPE_CHECKING:
@@ -71,8 +72,8 @@ class LightGBM(Booster):
             2, min(given.get("num_leaves", 31), shape.rows / (given.get("min_data_in_leaf", 20) or 1))
         )
         used = columns * given.get("feature_fraction", 1)
-        scans = shape.rows * (3e-8 + math.log2(leaves) * (5e-9 + 6e-10 * used))
-        return 1e-7 * shape.rows * columns + self._rounds_run() * shape.outputs * (
+        scans = shape.rows * (3e-8 + math.log2(leaves) * (1e-8 + 6e-10 * used))
+        return 1e-7 * shape.rows * columns + self._rounds_run(shape) * shape.outputs * (
             scans + leaves * used * 3e-6
         )
 
@@ -97,8 +98,16 @@ class LightGBM(Booster):
         import lightgbm
 
         binning = {name: value for name, value in self.given.items() if name in BINNING}
+        read = partial(table, max_categories=self.plan.max_categories)
+        if isinstance(inputs, Shard):
+            from sparkstack.learners._lgbm_shards import sample_size, streamed
+
+            if like is None:  # left alone, each member would bin some columns from its own rows only
+                most = sample_size(inputs, target.team, binning.get("bin_construct_sample_cnt", 200_000))
+                like = self.binned(*inputs.sample(target, most), threads).construct()
+            inputs, target = inputs.padded(target)
         return lightgbm.Dataset(
-            table(inputs, self.plan.max_categories),
+            streamed(inputs, read) if isinstance(inputs, Shard) else read(inputs),
             target.values,
             weight=target.weights,
             reference=like,
@@ -120,12 +129,13 @@ class LightGBM(Booster):
     ) -> tuple[TreeModel, int]:
         import lightgbm
 
+        from sparkstack.learners._lgbm_shards import train_together
+
         params = self.params(target, threads)
+        grow: Any = lightgbm.train if target.team.size == 1 else partial(train_together, target.team)
         if split is None:
             rows = inputs.shared((self.shares, "all"), lambda: self.binned(inputs, target, threads))
-            return self.model(
-                lightgbm.train(params, rows, rounds, keep_training_booster=True), inputs
-            ), rounds
+            return self.model(grow(params, rows, rounds, keep_training_booster=True), inputs), rounds
 
         def both_sides() -> tuple[lightgbm.Dataset, lightgbm.Dataset]:
             train = self.binned(inputs.take(split.train), target.take(split.train), threads)
@@ -133,7 +143,7 @@ class LightGBM(Booster):
 
         train, held = inputs.shared((self.shares, "split"), both_sides)
         stop = lightgbm.early_stopping(self.plan.early_stopping_rounds, verbose=False)
-        booster = lightgbm.train(params, train, rounds, [held], callbacks=[stop], keep_training_booster=True)
+        booster = grow(params, train, rounds, [held], callbacks=[stop], keep_training_booster=True)
         return self.model(booster, inputs), booster.best_iteration or rounds
 
 

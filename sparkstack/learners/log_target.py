@@ -34,16 +34,21 @@ class LogTarget(Learner):
         return self.learner.cost(shape)
 
     def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
-        low, high = float(target.values.min()), float(target.values.max())
+        ends = target.team.joined(
+            np.array([[target.values.min(initial=np.inf), target.values.max(initial=0)]])
+        )
+        low, high = float(ends[:, 0].min()), float(ends[:, 1].max())
         if low < 0 or low == high:
             return self.learner.fit(inputs, target, threads)
-        shift = 0.0 if low > 0 else float(np.quantile(target.values[target.values > 0], 0.25))
+        shift = (
+            0.0 if low > 0 else float(np.quantile(target.team.pooled(target.values[target.values > 0]), 0.25))
+        )
         # What is shared through a matrix holds its labels, so other labels need a matrix of their own.
         own = replace(inputs)
         model = self.learner.fit(own, replace(target, values=np.log(target.values + shift)), threads)
-        rows = slice(None, None, 1 + len(inputs) // 20_000)
-        sample, unscaled = target.take(rows), LogModel(model, 0.0, 1.0, low + shift, high + shift)
-        fitted = np.average(unscaled.predict(inputs.take(rows), threads), weights=sample.weights)
+        rows, sample = inputs.sample(target, 20_000)
+        unscaled = LogModel(model, 0.0, 1.0, low + shift, high + shift)
+        fitted = np.average(unscaled.predict(rows, threads), weights=sample.weights)
         scale = float(np.average(sample.values + shift, weights=sample.weights) / fitted)
         return replace(unscaled, shift=shift, scale=scale)
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
 from sparkstack.kernels.hashing import uniform
+from sparkstack.learners.team import ALONE, Team
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -62,6 +63,29 @@ class Matrix:
             self._derived[key] = build()
         return self._derived[key]
 
+    # Code that reads rows only through `take` and the next five methods serves a `Shard` on disk too.
+
+    def pieces(self) -> Iterator[tuple[slice, Matrix]]:
+        """Runs of rows that fit in memory, at least one, with their places."""
+        yield slice(None), self
+
+    def window(self, rows: np.ndarray) -> tuple[Matrix, np.ndarray]:
+        """A matrix in memory that holds these rows, and their numbers in it."""
+        return self, rows
+
+    def map(self, function: Callable[..., Matrix], *per_row: Any) -> Matrix:
+        """`function(matrix, *per_row)`, for a function that treats each row on its own."""
+        return function(self, *per_row)
+
+    def park(self, values: np.ndarray) -> Any:
+        """Values for each row, kept where the rows are until a slice of them is read."""
+        return values
+
+    def sample(self, target: Target, most: int) -> tuple[Matrix, Target]:
+        """Evenly spaced rows in memory, the same for the whole team."""
+        rows = slice(None, None, 1 + len(self) // most)
+        return self.take(rows), target.take(rows)
+
     @staticmethod
     def beside(parts: Sequence[Matrix]) -> Matrix:
         """The columns of several matrices over the same rows."""
@@ -87,6 +111,7 @@ class Target:
     groups: np.ndarray | None = None  # int64; rows with equal values stay on one side of a split
     times: np.ndarray | None = None  # float64; given under time folds only
     gap: float = 0.0  # a label is known this long after its row's time
+    team: Team = ALONE  # who holds the other rows, if these are a shard
 
     def __len__(self) -> int:
         return len(self.values)
@@ -100,6 +125,10 @@ class Target:
         per_row = {name: getattr(self, name) for name in ("values", "weights", "groups", "times")}
         return replace(self, **{name: array[rows] for name, array in per_row.items() if array is not None})
 
+    def class_counts(self) -> np.ndarray:
+        """The rows of each class, in the whole team."""
+        return self.team.total(np.bincount(self.values.astype(np.int64), minlength=self.classes))
+
     def inner_folds(self, k: int, seed: int = 0) -> list[tuple[np.ndarray, np.ndarray]]:
         """Row numbers (train, held) for `k` folds that cover every row. Either side may be empty."""
         fold = (self._positions(seed) * k).astype(np.int64)
@@ -111,11 +140,13 @@ class Target:
 
     def _positions(self, seed: int) -> np.ndarray:
         if self.times is not None:
-            return np.searchsorted(np.sort(self.times), self.times) / len(self)
+            times = np.sort(self.team.pooled(self.times))
+            return np.searchsorted(times[:-1], self.times) / len(times)
         return uniform(np.arange(len(self)) if self.groups is None else self.groups, seed)
 
     def _split(self, held: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         train = ~held
-        if self.times is not None and held.any():
-            train = self.times + self.gap < self.times[held].min()
+        if self.times is not None:
+            first = self.team.joined(np.array([self.times[held].min(initial=np.inf)])).min()
+            train = self.times + self.gap < first
         return np.flatnonzero(train), np.flatnonzero(held)

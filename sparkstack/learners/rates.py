@@ -15,8 +15,8 @@ from sparkstack.learners.crosses import (
     KeyTable,
     KeyTables,
     cross_keys,
-    distinct,
     fewest_rows,
+    tally,
 )
 from sparkstack.learners.matrix import Matrix, Target, Task
 from sparkstack.learners.settings import require_number
@@ -55,7 +55,7 @@ class TargetRates(CrossStep):
 
     def fit_apply(self, inputs: Matrix, target: Target, threads: int = 1) -> tuple[Transform, Matrix]:
         fitted, parts = self._tabulate(inputs, target, _inner_folds(target, self.folds))
-        return fitted, fitted.after_kept(inputs, fitted.matrix(parts, len(inputs)))
+        return fitted, fitted.for_training(inputs, parts)
 
     def _tabulate(
         self, inputs: Matrix, target: Target, folds: list[InnerFold]
@@ -63,15 +63,15 @@ class TargetRates(CrossStep):
         crosses, prior = self.chosen(inputs), overall_rate(target)
         tables, parts = [], []
         for cross, keys in zip(crosses, cross_keys(inputs, crosses), strict=True):
-            places, keys = distinct(keys)
-            rows, totals = np.bincount(places), label_sums(places, len(keys), target)
+            places, keys, rows = tally(keys, target.team)
+            totals = label_sums(places, len(keys), target)
             fewest = fewest_rows(rows, cross, len(crosses), target.width)
             stored = rows >= fewest
             rates = np.vstack([smoothed(totals[stored], prior, self.smoothing), prior])
             tables.append(KeyTable(list(cross), keys[stored], rates.astype(np.float32)))
             if folds:
                 # A new row has a rate if `fewest` rows share its key; a training row needs as many others.
-                parts.append(self._cross_fitted(places, totals, rows > fewest, folds))
+                parts.append(inputs.park(self._cross_fitted(places, totals, rows > fewest, folds)))
         prefixes = [f"rate_{number}" for number in range(target.width)] if target.width > 1 else ["rate"]
         return self.fitted(inputs, tables, prefixes), parts
 
@@ -114,7 +114,7 @@ def _inner_folds(target: Target, k: int) -> list[InnerFold]:
 
 
 def label_sums(places: np.ndarray, keys: int, target: Target) -> np.ndarray:
-    """(keys, 1 + width): each key's weight, then its weighted sum of labels. Those of shards add up."""
+    """(keys, 1 + width): each key's weight, then its weighted sum of labels, in the whole team."""
     weight = np.bincount(places, target.weights, keys)
     if target.task == "multiclass":
         cells = places * target.classes + target.values.astype(np.int64)
@@ -123,7 +123,7 @@ def label_sums(places: np.ndarray, keys: int, target: Target) -> np.ndarray:
         sums = np.bincount(
             places, target.values if target.weights is None else target.values * target.weights, keys
         )
-    return np.column_stack([weight, sums]).astype(np.float64, copy=False)
+    return target.team.total(np.column_stack([weight, sums]).astype(np.float64, copy=False))
 
 
 def smoothed(sums: np.ndarray, prior: np.ndarray, smoothing: float) -> np.ndarray:
@@ -134,7 +134,7 @@ def smoothed(sums: np.ndarray, prior: np.ndarray, smoothing: float) -> np.ndarra
 
 
 def overall_rate(target: Target) -> np.ndarray:
-    if not len(target):
+    if not target.team.count(len(target)):
         return np.full(target.width, np.nan)
     sums = label_sums(np.zeros(len(target), np.int64), 1, target)[0]
     return sums[1:] / sums[0]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from sparkstack.learners.boosting import (
     joined,
 )
 from sparkstack.learners.matrix import Matrix, Target
+from sparkstack.learners.shard import Shard
 from sparkstack.records import record
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ class XGBoost(Booster):
         used = columns * (0.5 + 0.5 * given.get("colsample_bytree", 1))
         scans = shape.rows * (3e-8 + depth * (6e-9 + 3.5e-10 * used))
         splits = min(2**depth, shape.rows / 20) * used * 1.5e-6
-        trees = self._rounds_run() * shape.outputs * given.get("num_parallel_tree", 1)
+        trees = self._rounds_run(shape) * shape.outputs * given.get("num_parallel_tree", 1)
         return 6e-8 * shape.rows * columns + trees * (scans + splits)
 
     def params(self, target: Target, threads: int) -> dict[str, Any]:
@@ -72,19 +73,22 @@ class XGBoost(Booster):
 
     def binned(
         self, inputs: Matrix, target: Target, threads: int, like: xgboost.DMatrix | None = None
-    ) -> xgboost.QuantileDMatrix:
+    ) -> xgboost.DMatrix:
         """The rows in bins: their own, or those of `like`."""
         import xgboost
 
-        return xgboost.QuantileDMatrix(
-            table(inputs, self.plan.max_categories),
-            target.values,
-            weight=target.weights,
-            max_bin=self.given.get("max_bin", 256),
-            ref=like,
-            nthread=threads,
+        read = partial(table, max_categories=self.plan.max_categories)
+        settings = {
+            "max_bin": self.given.get("max_bin", 256),
+            "ref": like,
+            "nthread": threads,
             **_types(inputs),
-        )
+        }
+        if isinstance(inputs, Shard):
+            from sparkstack.learners._xgb_shards import binned_shard
+
+            return binned_shard(inputs, target, read, **settings)
+        return xgboost.QuantileDMatrix(read(inputs), target.values, weight=target.weights, **settings)
 
     def model(self, booster: xgboost.Booster, inputs: Matrix) -> XGBoostModel:
         """A trained booster as a record."""

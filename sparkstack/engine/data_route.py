@@ -1,0 +1,185 @@
+"""The data route: tasks share the rows out, keep them on disk, and fit every model together."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark import BarrierTaskContext
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from sparkstack.engine.exchange import blocks_in, in_tasks
+from sparkstack.engine.fold_route import RESULTS, Order, result
+from sparkstack.engine.packing import Packer
+from sparkstack.engine.scoring import task_threads
+from sparkstack.engine.session import allocates_dynamically, resources, running_slots
+from sparkstack.engine.spill import SpilledRows
+from sparkstack.engine.synapse import fit_by_synapse
+from sparkstack.engine.training import Training
+from sparkstack.engine.transfer import collect_arrow, from_arrow
+from sparkstack.engine.workers import worker_memory
+from sparkstack.errors import InputError
+from sparkstack.learners import Counts
+from sparkstack.learners.shard import Room
+from sparkstack.learners.sharding import bytes_in_shards, parts_of
+from sparkstack.learners.team import ALONE, Collective, Team
+
+_ATTEMPTS = 4  # as many as Spark gives a stage
+_ROWS_PER_MEMBER = 50_000  # with fewer, members spend their time talking
+_LEAST_MEMORY = 64 << 20
+log = logging.getLogger("sparkstack")
+
+
+def fit_by_data(training: Training, orders: list[Order]) -> DataFrame:
+    """A row of `RESULTS` per order."""
+    spark = training.rows.sparkSession
+    if allocates_dynamically(spark):
+        return _fit_apart(training, orders)
+    made, left = fit_by_synapse(training, orders, lambda: _team_size(training, orders))
+    if left:
+        made += _fit_despite_losses(training, left).to_batches()
+    return from_arrow(spark, pa.Table.from_pylist([row for batch in made for row in batch.to_pylist()]))
+
+
+def _fit_despite_losses(training: Training, orders: list[Order]) -> pa.Table:
+    """Spark would wait for ever for a lost executor's slots, so each attempt takes the slots that there are."""
+    for _ in range(_ATTEMPTS - 1):
+        try:
+            return collect_arrow(_fit_together(training, orders))
+        except Exception as error:
+            if isinstance(error, InputError) or "barrier" not in str(error).lower():
+                raise
+            log.warning("A worker of the data route failed. Starting its fits again.")
+    return collect_arrow(_fit_together(training, orders))
+
+
+def _team_size(training: Training, orders: list[Order]) -> int:
+    spark = training.rows.sparkSession
+    wanted = max(2, _slots_needed(training, orders), training.shape(training.tags).rows // _ROWS_PER_MEMBER)
+    slots = running_slots(spark, min(wanted, resources(spark).slots))
+    _require_slots(training, orders, slots, "Add executors, lower spark.task.cpus")
+    return min(slots, wanted)
+
+
+def _slots_needed(training: Training, orders: list[Order]) -> int:
+    needed = max(bytes_in_shards(fitter, training.shape(fit.folds)) for _, fitter, fit in orders)
+    return max(1, int(np.ceil(needed / _memory(training.rows.sparkSession))))
+
+
+def _require_slots(training: Training, orders: list[Order], slots: int, remedy: str) -> None:
+    if (needed := _slots_needed(training, orders)) > slots:
+        spark, rows = training.rows.sparkSession, training.shape(training.tags).rows
+        raise InputError(
+            f"Too few slots: {rows:,} rows need {needed} tasks at once, as {worker_memory(spark).limit} leaves "
+            f"each {_memory(spark) / 2**20:,.0f} MB, and only {slots} can run together. {remedy}, give workers "
+            f"more memory, or train on a sample with maxRows={max(1, slots) * rows // needed}."
+        )
+
+
+def _memory(spark: SparkSession) -> float:
+    return max(_LEAST_MEMORY, worker_memory(spark).bytes)
+
+
+def _fit_apart(training: Training, orders: list[Order]) -> DataFrame:
+    """Dynamic allocation rules out barrier stages, so each fit gets one task, which streams all rows."""
+    remedy = "Set spark.dynamicAllocation.enabled=false"
+    _require_slots(training, orders, 1, remedy)
+    log.warning("Under dynamic allocation each fit has one task. %s to share it among all slots.", remedy)
+    tasks = list(_by_fit(orders))
+    work = partial(_work, packer=training.packer, memory=_memory(training.rows.sparkSession), together=False)
+    return in_tasks(training.cells(), len(tasks), lambda number, blocks: work(tasks[number], blocks), RESULTS)
+
+
+def _fit_together(training: Training, orders: list[Order]) -> DataFrame:
+    spark, size = training.rows.sparkSession, _team_size(training, orders)
+    # Counts leave out a row's whole group, so it must be in one shard; but large groups make shards uneven.
+    whole_groups = any(isinstance(part, Counts) for order in orders for part in parts_of(order.fitter))
+    cells = training.cells(size, whole_groups)
+    shard = (F.col("block").bitwiseAND(2**32 - 1) % size).cast("int")
+    shards = cells.repartition(size, F.array(*map(F.lit, _partition_keys(spark, size)))[shard])
+    work = partial(_work, orders, packer=training.packer, memory=_memory(spark), together=size > 1)
+    return shards.sortWithinPartitions("block").mapInArrow(
+        lambda batches: work(blocks_in(batches)), RESULTS, barrier=size > 1
+    )
+
+
+def _partition_keys(spark: SparkSession, count: int) -> list[int]:
+    """For each partition, an int that Spark's hash sends there."""
+    places = spark.range(0, 40 * count, 1, 1).selectExpr(f"pmod(hash(cast(id as int)), {count}) as place")
+    return np.unique(collect_arrow(places)["place"].to_numpy(), return_index=True)[1].tolist()
+
+
+def _by_fit(orders: list[Order]) -> Iterator[list[Order]]:
+    """Orders on the same rows, with those that share work side by side."""
+    ordered = sorted(orders, key=lambda order: (repr(order.fit), _shares(order)))
+    return (list(alike) for _, alike in groupby(ordered, key=lambda order: order.fit))
+
+
+def _shares(order: Order) -> str:
+    return repr(getattr(order.fitter, "shares", None) or order.key)
+
+
+def _work(
+    orders: list[Order], blocks: Iterable[bytearray], packer: Packer, memory: float, together: bool
+) -> Iterator[pa.RecordBatch]:
+    with tempfile.TemporaryDirectory(dir=_local_disk()) as folder:
+        rows = SpilledRows(blocks, packer, Room(folder, memory))
+        with _team(together) as team:
+            made = [batch for alike in _by_fit(orders) for batch in _fit_alike(alike, rows, team)]
+    yield from made
+
+
+def _fit_alike(orders: list[Order], rows: SpilledRows, team: Team) -> Iterator[pa.RecordBatch]:
+    inputs, target = rows.for_fit(orders[0].fit, team)
+    if not team.count(len(target)):
+        raise InputError("Sampling left a fold with no training rows. Keep a larger share.")
+    for _, unit in groupby(orders, key=_shares):
+        inputs = replace(inputs)  # lets go of what the last unit derived
+        for order in unit:
+            started = time.perf_counter()
+            model = order.fitter.fit(inputs, target, task_threads())
+            if team.rank == 0:
+                yield result(order.key, time.perf_counter() - started, model)
+
+
+def _local_disk() -> str | None:
+    """One of the executor's scratch folders, which Spark removes when the application ends."""
+    folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
+    return folders[os.getpid() % len(folders)] or None
+
+
+@contextmanager
+def _team(together: bool) -> Iterator[Team]:
+    """After a failure nothing is shut down, since that waits for peers; Spark ends the whole process."""
+    if not together:
+        yield ALONE
+        return
+    from xgboost import RabitTracker, collective
+
+    context = BarrierTaskContext.get()
+    rank, hosts = (
+        context.partitionId(),
+        [task.address.rpartition(":")[0].strip("[]") for task in context.getTaskInfos()],
+    )
+    address: dict[str, Any] = {}
+    if rank == 0:
+        tracker = RabitTracker(n_workers=len(hosts), host_ip=hosts[0], sortby="task")
+        tracker.start()
+        address = tracker.worker_args()
+    collective.init(**json.loads(context.allGather(json.dumps(address))[0]), dmlc_task_id=f"{rank:09}")
+    yield Collective(rank, hosts)
+    collective.finalize()
+    if rank == 0:
+        tracker.wait_for()

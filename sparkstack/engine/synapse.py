@@ -1,0 +1,133 @@
+"""Data-parallel LightGBM through SynapseML, on sessions that have its jar.
+
+Its JVM classes are called directly: importing its Python package makes pyspark refuse to load any stage
+from outside `pyspark` and `synapse.ml`, ours included.
+"""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.ml.linalg import VectorUDT
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+from pyspark.sql.utils import is_remote
+
+from sparkstack.engine.exchange import blocks_in
+from sparkstack.engine.files import has_class
+from sparkstack.engine.fold_route import Order, result
+from sparkstack.engine.packing import Packer
+from sparkstack.engine.session import jvm_and_hadoop_configuration
+from sparkstack.engine.training import Training
+from sparkstack.learners import LightGBM, Matrix, Target
+from sparkstack.learners.boosting import column_runs
+from sparkstack.learners.lgbm import LightGBMModel, table
+from sparkstack.serving.vectors import dense_vectors
+
+_PACKAGE = "com.microsoft.azure.synapse.ml.lightgbm"
+_ROWS_PER_CLASS_AND_TASK = 30  # SynapseML can hang on a partition that lacks a class
+_SCHEMA = T.StructType(
+    [T.StructField("features", VectorUDT())]
+    + [T.StructField(name, T.DoubleType()) for name in ("label", "weight", "tag", "known")]
+)
+log = logging.getLogger("sparkstack")
+
+
+def fit_by_synapse(
+    training: Training, orders: list[Order], team_size: Callable[[], int]
+) -> tuple[list[pa.RecordBatch], list[Order]]:
+    """The results of the orders that SynapseML took, and the orders that are left."""
+    spark = training.rows.sparkSession
+    suited = [order for order in orders if _suits(order.fitter) and not training.profile.layout.blocks]
+    if not suited or is_remote() or not has_class(spark, f"{_PACKAGE}.LightGBMClassifier"):
+        return [], orders
+    made = {}
+    for most in {_learner(order).plan.max_categories for order in suited}:
+        tasks = team_size()
+        vectors = partial(_vectors, packer=training.packer, max_categories=most)
+        rows = training.cells().mapInArrow(vectors, _SCHEMA).repartition(tasks).persist()
+        try:
+            for order in suited:
+                if _learner(order).plan.max_categories == most and (
+                    fit := _fit(training, rows, order, tasks)
+                ):
+                    made[order.key] = fit
+        finally:
+            rows.unpersist()
+    log.info("SynapseML fitted %d LightGBM models.", len(made))
+    return list(made.values()), [order for order in orders if order.key not in made]
+
+
+def _suits(fitter: object) -> bool:
+    """Not with early stopping, for which SynapseML collects the held rows on the driver."""
+    return isinstance(fitter, LightGBM) and not fitter.plan.early_stopping_rounds
+
+
+def _learner(order: Order) -> LightGBM:
+    assert isinstance(order.fitter, LightGBM)
+    return order.fitter
+
+
+def _vectors(batches: Any, packer: Packer, max_categories: int) -> Iterator[pa.RecordBatch]:
+    for block in blocks_in(batches):
+        inputs, target, tags = packer.unpack([block])
+        weights = np.ones(len(tags)) if target.weights is None else target.weights
+        known = np.zeros(len(tags)) if target.times is None else target.times + target.gap
+        features = dense_vectors(table(inputs, max_categories).astype(np.float64))
+        yield pa.record_batch(
+            [features, target.values, weights, tags.astype(np.float64), known], _SCHEMA.names
+        )
+
+
+def _fit(training: Training, rows: DataFrame, order: Order, tasks: int) -> pa.RecordBatch | None:
+    """None if the fit is left to LightGBM's own mode, which takes rare classes and outlives lost executors."""
+    started, learner, fit = time.perf_counter(), _learner(order), order.fit
+    rows = rows.where(F.col("tag").isin(fit.folds))
+    if fit.before is not None:
+        rows = rows.where(F.col("known") < fit.before)
+    classes = len(training.labels.names)
+    counts = rows.groupBy(F.spark_partition_id(), "label" if classes else F.lit(0.0)).count()
+    if counts.where(F.col("count") >= _ROWS_PER_CLASS_AND_TASK).count() < tasks * max(1, classes):
+        return None
+    try:
+        text = _estimator(training, learner, tasks).fit(rows._jdf).getNativeModel()
+    except Exception as error:
+        log.warning(
+            "SynapseML failed, so LightGBM's own mode takes over: %s", str(error).partition("\n\tat")[0]
+        )
+        return None
+    columns = column_runs(Matrix(np.empty((0, 0)), training.profile.layout.slots))
+    return result(
+        order.key, time.perf_counter() - started, LightGBMModel(text, columns, learner.plan.max_categories)
+    )
+
+
+def _estimator(training: Training, learner: LightGBM, tasks: int) -> Any:
+    spark, labels = training.rows.sparkSession, training.labels
+    jvm = jvm_and_hadoop_configuration(spark)[0]
+    params = learner.params(Target(np.empty(0), labels.task, len(labels.names)), 1)
+    del params["num_threads"]  # SynapseML gives an executor's one booster the cores of all its tasks
+    kind = "LightGBMRegressor" if labels.task == "regression" else "LightGBMClassifier"
+    estimator = getattr(jvm, f"{_PACKAGE}.{kind}")()
+    estimator.setObjective(params.pop("objective")).setNumIterations(learner.plan.n_estimators)
+    estimator.setPassThroughArgs(" ".join(f"{name}={_text(value)}" for name, value in params.items()))
+    estimator.setWeightCol("weight").setNumTasks(tasks).setUseBarrierExecutionMode(tasks > 1)
+    estimator.setSamplingMode("global")
+    coded = [number for number, slot in enumerate(training.profile.layout.slots) if slot.categories]
+    estimator.set(estimator.categoricalSlotIndexes().w(coded))
+    return estimator
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return ",".join(
+            f"[{_text(item)}]" if isinstance(item, list | tuple) else _text(item) for item in value
+        )
+    return str(value)

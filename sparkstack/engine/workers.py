@@ -1,0 +1,143 @@
+"""What the executors' Python workers really have: their libraries and their memory."""
+
+from __future__ import annotations
+
+import importlib
+import json
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+import psutil
+import pyarrow as pa
+from pyspark.sql import SparkSession
+
+from sparkstack.engine.fingerprints import library_versions
+from sparkstack.engine.session import executor_hosts, is_local, machine_memory, resources
+from sparkstack.engine.transfer import collect_arrow
+from sparkstack.errors import InputError
+
+_MIB = 1 << 20
+_IDLE_WORKER = 300 * _MIB  # Python with its libraries loaded, and a piece of rows on its way
+_PIECES = 150 * _MIB
+_JVM_OFF_HEAP = 256 * _MIB
+_MUST_MATCH = ("sparkstack", "xgboost", "lightgbm", "scikit-learn")  # they read what the other side wrote
+_SHIP = "Run the job with `sparkstack submit`, which ships the driver's libraries, or install them on every machine."
+_reports: WeakKeyDictionary[SparkSession, list[Report]] = WeakKeyDictionary()
+
+
+class Report(NamedTuple):
+    versions: dict[str, str]
+    machine: int  # bytes of the machine, or of the container
+    cores: int
+    address_space: int | None  # what spark.executor.pyspark.memory leaves of it, once libraries are loaded
+
+
+class Memory(NamedTuple):
+    bytes: float  # for rows and models, in each concurrent worker
+    limit: str  # what bounds it
+
+
+def check_executors(spark: SparkSession) -> None:
+    """Raise `InputError` if executors' libraries differ from the driver's. One small job per session."""
+    if not is_local(spark):
+        _probe(spark)
+
+
+def worker_memory(spark: SparkSession) -> Memory:
+    capped = _setting_bytes(spark, "spark.executor.pyspark.memory")
+    reports = _probe(spark) if capped or not is_local(spark) else [_report()]
+    limits = [_machine_share(spark, min(reports, key=lambda report: report.machine))]
+    if re.match("yarn|k8s", spark.conf.get("spark.master", None) or ""):
+        limits.append(_container_share(spark, capped))
+    if spaces := [report.address_space for report in reports if report.address_space is not None]:
+        limits.append(Memory(min(spaces) - _PIECES, "spark.executor.pyspark.memory"))
+    return min(limits)
+
+
+def _machine_share(spark: SparkSession, report: Report) -> Memory:
+    slots, threads = resources(spark)
+    local, hosts = is_local(spark), executor_hosts(spark)
+    if local or hosts:
+        executors = max(map(hosts.count, hosts), default=1)
+        tasks = slots if local else executors * max(1, _executor_cores(spark, report.cores) // threads)
+    else:  # Spark Connect does not tell where executors run
+        executors, tasks = 1, max(1, min(slots, report.cores // threads))
+    heap = _setting_bytes(spark, "spark.driver.memory" if local else "spark.executor.memory", "1g")
+    jvms = executors * (heap + _JVM_OFF_HEAP)
+    if local:  # a heap that was sized for a larger machine need not fill
+        jvms = min(jvms, report.machine // 2)
+    return Memory((report.machine - jvms) / tasks - _IDLE_WORKER, "the machine's memory")
+
+
+def _container_share(spark: SparkSession, capped: int) -> Memory:
+    heap = _setting_bytes(spark, "spark.executor.memory", "1g")
+    usual = "0.1" if spark.conf.get("spark.master") == "yarn" else "0.4"
+    factor = float(spark.conf.get("spark.executor.memoryOverheadFactor", None) or usual)
+    overhead = _setting_bytes(spark, "spark.executor.memoryOverhead") or max(384 * _MIB, factor * heap)
+    tasks = max(1, _executor_cores(spark, 1) // resources(spark).threads)
+    return Memory((overhead + capped - _JVM_OFF_HEAP) / tasks - _IDLE_WORKER, "spark.executor.memoryOverhead")
+
+
+def _executor_cores(spark: SparkSession, machine_cores: int) -> int:
+    standalone = (spark.conf.get("spark.master", None) or "").startswith("spark:")
+    return int(spark.conf.get("spark.executor.cores", None) or (machine_cores if standalone else 1))
+
+
+def _setting_bytes(spark: SparkSession, name: str, default: str = "0") -> int:
+    """A size as Spark reads these settings: in MiB unless it has a unit."""
+    number, unit = re.findall(r"(\d+)([a-z]?)", (spark.conf.get(name, None) or default).lower())[0]
+    return int(number) << 10 * "bkmgtp".index(unit or "m")
+
+
+def _probe(spark: SparkSession) -> list[Report]:
+    if spark not in _reports:
+        tasks = 1 if is_local(spark) else max(1, min(resources(spark).slots, len(executor_hosts(spark))))
+        try:
+            found = collect_arrow(spark.range(0, tasks, 1, tasks).mapInArrow(_send_report, "report string"))
+        except Exception as error:
+            if cause := re.search(
+                r"No module named '\w+'|Python in worker has different version[^,]*", str(error)
+            ):
+                raise InputError(f"The executors' Python cannot run this job: {cause[0]}. {_SHIP}") from None
+            raise
+        reports = [Report(*json.loads(text)) for text in set(found["report"].to_pylist())]
+        for report in reports:
+            compare_versions(_versions(), report.versions)
+        _reports[spark] = reports
+    return _reports[spark]
+
+
+def compare_versions(driver: dict[str, str], executor: dict[str, str]) -> None:
+    differences = {
+        name: f"{name} is {version} on the driver and {executor.get(name, 'missing')} on an executor"
+        for name, version in driver.items()
+        if executor.get(name) != version
+    }
+    if fatal := [text for name, text in differences.items() if name in _MUST_MATCH]:
+        raise InputError(f"Libraries differ: {'; '.join(fatal)}. {_SHIP}")
+    if differences:
+        logging.getLogger("sparkstack").warning("Libraries differ: %s.", "; ".join(differences.values()))
+
+
+def _versions() -> dict[str, str]:
+    return {name.removesuffix("-cpu"): version for name, version in library_versions().items()}
+
+
+def _send_report(batches: Iterable[Any]) -> Iterator[pa.RecordBatch]:
+    for _ in batches:
+        yield pa.RecordBatch.from_pydict({"report": [json.dumps(_report(_versions(), _address_space()))]})
+
+
+def _report(versions: dict[str, str] | None = None, address_space: int | None = None) -> Report:
+    return Report(versions or {}, machine_memory(), psutil.cpu_count() or 1, address_space)
+
+
+def _address_space() -> int | None:
+    """Spark enforces its cap as a limit on addresses, most of which the libraries take up unused."""
+    if not psutil.LINUX or (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) == psutil.RLIM_INFINITY:
+        return None
+    importlib.import_module("xgboost")
+    return limit - psutil.Process().memory_info().vms

@@ -1,0 +1,76 @@
+"""Which learners can fit on shards of the rows, and how much memory a fit needs with and without them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from sparkstack.errors import InputError
+from sparkstack.learners.base import Shape, Spec
+from sparkstack.learners.chain import Chain, Reshapes
+from sparkstack.learners.columns import Select
+from sparkstack.learners.counts import Counts
+from sparkstack.learners.footprint import LIGHTGBM_PER_ENTRY, LIGHTGBM_PER_VALUE, matrix_bytes, own_bytes
+from sparkstack.learners.leaves import Leaves
+from sparkstack.learners.lgbm import LightGBM
+from sparkstack.learners.linear import ElasticNet, LogisticRegression
+from sparkstack.learners.log_target import LogTarget
+from sparkstack.learners.logits import Logits
+from sparkstack.learners.ranks import Ranks
+from sparkstack.learners.rates import TargetRates
+from sparkstack.learners.svm import LinearSVM
+from sparkstack.learners.xgb import XGBoost
+
+# Exact types: a subclass may read `Matrix.dense`, which is empty in a shard.
+_LEARNERS = (XGBoost, LightGBM, ElasticNet, LogisticRegression, LinearSVM, LogTarget, Chain)
+_STEPS = (TargetRates, Counts, Leaves, Select, Logits, Ranks)
+
+
+def parts_of(spec: Spec) -> Iterator[Spec]:
+    """The spec and all inside it, in the order that they are fitted."""
+    for value in spec.settings.values():
+        for item in value if isinstance(value, list | tuple) else [value]:
+            if isinstance(item, Spec):
+                yield from parts_of(item)
+    yield spec
+
+
+def unshardable(spec: Spec) -> str | None:
+    """The part that needs all rows in one task, if there is one."""
+    for part in parts_of(spec):
+        if type(part) not in (*_LEARNERS, *_STEPS):
+            return type(part).__name__
+        if isinstance(part, LightGBM) and part.given.get("linear_tree"):
+            return "LightGBM's linear_tree"
+    return None
+
+
+def require_shardable(specs: Mapping[str, Spec], cause: str, remedy: str) -> None:
+    for name, spec in specs.items():
+        if part := unshardable(spec):
+            raise InputError(
+                f"{cause}, and {name!r} cannot share them out: {part} needs them in one. {remedy}"
+            )
+
+
+def bytes_in_one_task(spec: Spec, shape: Shape) -> float:
+    """The peak when a task holds all rows: they, one fit's rows, each step's output and the learner's copy."""
+    shapes = [shape, *(after for part, after in _shapes(spec, shape) if isinstance(part, Reshapes))]
+    made = 2 * sum(map(matrix_bytes, shapes[1:]))
+    return shape.rows * (2.5 * matrix_bytes(shape) + made + max(map(matrix_bytes, shapes)))
+
+
+def bytes_in_shards(spec: Spec, shape: Shape) -> float:
+    """What a team must hold in memory between its members, with all that can stay on disk left there."""
+    bins = [
+        LIGHTGBM_PER_VALUE * seen.slots + LIGHTGBM_PER_ENTRY * seen.entries
+        for part, seen in _shapes(spec, shape)
+        if isinstance(part, LightGBM)
+    ]
+    return shape.rows * (own_bytes(shape.outputs) + max(bins, default=0))
+
+
+def _shapes(spec: Spec, shape: Shape) -> Iterator[tuple[Spec, Shape]]:
+    """Each part, with the size of the rows once it has run."""
+    for part in parts_of(spec):
+        shape = part.shape_after(shape) if isinstance(part, Reshapes) else shape
+        yield part, shape
