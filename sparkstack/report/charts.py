@@ -22,7 +22,7 @@ from sparkstack.report.wording import percent
 COLOURS = ["#2456d6", "#e8871e", "#14907a", "#a347b8", "#d2455b"]
 _GOOD, _BAD, _MUTED, _RULE, _INK = "#14907a", "#d2455b", "#667085", "#e7eaf0", "#1b2433"
 _SHADES = LinearSegmentedColormap.from_list("shades", ["#f3f6fd", "#9db6f0", "#1c43a8"])
-_LONGEST_NAME = 22
+_LONGEST_NAME = 30
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sparkstack",
@@ -58,7 +58,7 @@ def styled() -> Iterator[None]:
 
 
 def lines(plot: Plot, shown: Sequence[Line]) -> Markup:
-    axes = _axes(3.5, 3.0, left=0.68, bottom=0.48)
+    axes = _axes(3.1, 2.7, left=0.68, bottom=0.48)
     for place, line in reversed(list(enumerate(shown))):
         marker = "o" if plot.markers or len(line.x) == 1 else None
         axes.plot(line.x, line.y, color=COLOURS[place], linewidth=1.8, marker=marker, markersize=3)

@@ -1,6 +1,6 @@
 """The schema of `metrics.json`: an `Evaluation` of the predictions, and the job's own facts.
 
-A loss is the log loss for classes and the RMSE for numbers. Row weights apply to every figure but correlations.
+A loss is the log loss for classes and the RMSE for numbers. Row weights apply to all but correlations.
 """
 
 from __future__ import annotations

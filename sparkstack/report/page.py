@@ -12,7 +12,7 @@ from sparkstack.report import charts, wording
 from sparkstack.report.charts import Plot
 from sparkstack.report.metrics import Metrics
 
-_MOST_BARS = 15
+_MOST_BARS = 12
 _MOST_CORRELATED = 10
 _PLOTS = {
     "roc": Plot("ROC", "false positive rate", "true positive rate", diagonal=True),
