@@ -1,27 +1,23 @@
-"""The learners that a bare table gets, chosen from a few facts about it."""
+"""The learners that a bare table gets: the most promising candidates that fit a budget of work."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from sparkstack.learners import Chain, Counts, Learner, LightGBM, TargetRates, XGBoost
-from sparkstack.learners.matrix import Task
+from sparkstack.job.candidates import Candidate, TableFacts, candidates
+from sparkstack.learners import Learner
+from sparkstack.learners.base import Shape
+
+__all__ = ["Portfolio", "Preset", "TableFacts", "portfolio"]
 
 Preset = Literal["fast", "balanced", "best"]
 
-
-class TableFacts(NamedTuple):
-    """What is known of the training rows before any fit."""
-
-    rows: int
-    task: Task
-    classes: int  # 0 for regression
-    rarest: int  # rows of the rarest class; 0 for regression
-    numbers: Sequence[str]
-    categories: Mapping[str, int]  # each column's count of distinct values
-    texts: Sequence[str] = ()  # sparse bag-of-words columns
-    topics: str | None = None  # the name of a column of co-occurrence topics, if the job can make one
+# In the rough one-core seconds of `Learner.cost`, for all fits of a job on a table of up to `BASE_ROWS` rows.
+BUDGETS = {"fast": 40.0, "balanced": 210.0, "best": 1500.0}
+BASE_ROWS = 50_000
+GROWTH = 0.6  # a table ten times as long gets four times the work: more rows need fewer models
+WORDS_PER_TEXT = 60
+TOPIC_SLOTS = 100
 
 
 class Portfolio(NamedTuple):
@@ -33,11 +29,57 @@ class Portfolio(NamedTuple):
 
 
 def portfolio(facts: TableFacts, preset: Preset = "balanced") -> Portfolio:
-    """The learners to run out of fold on a table with these facts."""
-    steps = [Counts(crosses=2), TargetRates(crosses=2)] if facts.categories else []
-    stopping = {"n_estimators": 1000, "learning_rate": 0.05, "early_stopping_rounds": 30}
-    learners: dict[str, Learner] = {
-        "lightgbm": Chain(*steps, LightGBM(**stopping, num_leaves=16, colsample_bytree=0.4)),
-        "xgboost": Chain(*steps, XGBoost(**stopping, max_depth=4, colsample_bytree=0.4)),
-    }
-    return Portfolio(learners, {}, folds=5, refit=False, topics=False)
+    """The learners to run out of fold on a table with these facts. Equal facts give equal learners."""
+    facts = facts._replace(topics=facts.topics if preset == "best" and len(facts.categories) > 1 else None)
+    folds = _folds(facts, preset)
+    # Each learner is fitted on every fold twice: to be judged, and on all rows to be shipped.
+    per_fit = budget(facts, preset) / (2 * folds)
+    learners, left_out = _choose(candidates(facts, preset == "best"), facts, folds, per_fit, preset)
+    if facts.topics and "lightgbm_topics" not in learners:
+        reason = {name: why for name, why in left_out.items() if name == "lightgbm_topics"}
+        without = portfolio(facts._replace(topics=None), preset)
+        return without._replace(left_out=without.left_out | reason)
+    return Portfolio(learners, left_out, folds, refit=False, topics=facts.topics is not None)
+
+
+def budget(facts: TableFacts, preset: Preset) -> float:
+    """The work that all of a job's fits may take."""
+    return BUDGETS[preset] * max(1.0, facts.rows / BASE_ROWS) ** GROWTH
+
+
+def fit_shape(facts: TableFacts, folds: int) -> Shape:
+    """The size of one fold's fit."""
+    slots = len(facts.numbers) + len(facts.categories) + (TOPIC_SLOTS if facts.topics else 0)
+    rows = max(1, facts.rows * (folds - 1) // folds)
+    return Shape(rows, slots, WORDS_PER_TEXT * len(facts.texts), facts.outputs, len(facts.categories))
+
+
+def _folds(facts: TableFacts, preset: Preset) -> int:
+    if preset == "best":
+        return 8 if facts.rows <= 200_000 else 5
+    return 3 if facts.rows > (20_000 if preset == "fast" else 300_000) else 5
+
+
+def _choose(
+    ranked: list[Candidate], facts: TableFacts, folds: int, allowance: float, preset: Preset
+) -> tuple[dict[str, Learner], dict[str, str]]:
+    """In order, each candidate's largest size that fits both its share and what is left."""
+    learners, left_out, left = {}, {}, allowance
+    shape = fit_shape(facts, folds)
+    for name, sizes, share, unfit in ranked:
+        if unfit:
+            left_out[name] = unfit
+            continue
+        affordable = [size for size in sizes if size.cost(shape) <= min(left, share * allowance)]
+        if affordable or sizes[-1].cost(shape) <= left:
+            learners[name] = affordable[0] if affordable else sizes[-1]
+            left -= learners[name].cost(shape)
+        else:
+            left_out[name] = f"it does not fit the budget of the {preset} preset"
+    if not learners:  # a table too large for any budget still gets a model
+        name, sizes, *_ = min(
+            (one for one in ranked if not one.unfit), key=lambda one: one.sizes[-1].cost(shape)
+        )
+        learners[name] = sizes[-1]
+        del left_out[name]
+    return learners, left_out

@@ -19,6 +19,7 @@ from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.mlp import MLP
 from sparkstack.learners.neighbours import Neighbours
 from sparkstack.learners.pickling import allow_pickle
+from sparkstack.learners.ranks import Ranks
 from sparkstack.learners.rates import TargetRates
 from sparkstack.learners.scikit import Sklearn
 from sparkstack.learners.svm import LinearSVM
@@ -44,6 +45,7 @@ __all__ = [
     "NaiveBayes",
     "Neighbours",
     "RandomForest",
+    "Ranks",
     "Select",
     "Sklearn",
     "Step",

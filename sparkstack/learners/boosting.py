@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 from sparkstack.errors import InputError, suggest
-from sparkstack.learners.base import Learner, Model
+from sparkstack.learners.base import Learner, Model, Shape
 from sparkstack.learners.matrix import Matrix, Slot, Target, Task
 from sparkstack.learners.settings import require_number
 
@@ -158,11 +158,11 @@ class Booster(Learner):
         return self._train(inputs, target, rounds, None, threads)[0]
 
     def _rounds_run(self, shape: Shape) -> float:
-        """Early stopping mostly comes once the steps add up to about 25, and later on more rows or classes."""
+        """Early stopping mostly comes once the steps add up to about 30, and later on more rows or classes."""
         plan = self.plan
         if not plan.early_stopping_rounds:
             return plan.n_estimators
-        steps = 25 * max(1, shape.rows / 30_000) ** 0.4 * shape.outputs**0.3
+        steps = 30 * max(1, shape.rows / 30_000) ** 0.4 * shape.outputs**0.3
         best = min(plan.n_estimators, steps / (self.given.get("learning_rate") or 0.1))
         return min(plan.n_estimators, best + plan.early_stopping_rounds) + plan.refit * best
 
