@@ -10,6 +10,7 @@ import numpy as np
 
 from sparkstack.kernels.threads import map_in_order
 from sparkstack.learners.matrix import Matrix, Target
+from sparkstack.learners.team import ALONE
 from sparkstack.records import record
 
 if TYPE_CHECKING:
@@ -21,10 +22,6 @@ if TYPE_CHECKING:
 Reduce = Callable[[np.ndarray], np.ndarray]
 
 CHUNK_VALUES = 2**20  # so that a chunk stays in the processor's cache
-
-
-def one_shard(sums: np.ndarray) -> np.ndarray:
-    return sums
 
 
 class Encoded(NamedTuple):
@@ -73,7 +70,7 @@ class Design:
         )
 
     @staticmethod
-    def fit(inputs: Matrix, weights: np.ndarray | None, reduce: Reduce = one_shard) -> Design:
+    def fit(inputs: Matrix, weights: np.ndarray | None, reduce: Reduce = ALONE.total) -> Design:
         starts = np.cumsum([0, *(slot.categories + 1 for slot in inputs.slots)])
         widths = np.array([block.width for block in inputs.blocks], dtype=np.int64)
         centres, variances, moments = _moments(inputs, weights, starts, int(widths.sum()), reduce)

@@ -13,7 +13,7 @@ from sparkstack.kernels.margins import LOSSES, Loss, link
 from sparkstack.kernels.newton import Penalty, Point, minimise
 from sparkstack.kernels.threads import serial_blas
 from sparkstack.learners.base import Learner, Model, Shape
-from sparkstack.learners.design import Design, Reduce, one_shard
+from sparkstack.learners.design import Design
 from sparkstack.learners.matrix import Matrix, Target, Task
 from sparkstack.learners.objective import Objective, Problem
 from sparkstack.learners.settings import require_classes, require_number
@@ -42,9 +42,9 @@ class LinearModel(Model):
 class LinearFit:
     """The work that all penalties share on one set of rows: the design and a starting point."""
 
-    def __init__(self, inputs: Matrix, target: Target, design: Design, threads: int, reduce: Reduce) -> None:
-        self.target = target
-        self.centre, self.spread = label_scale(target, reduce)
+    def __init__(self, inputs: Matrix, target: Target, threads: int) -> None:
+        self.target, design = target, Design.of(inputs, target)
+        self.centre, self.spread = label_scale(target)
         labels = ((target.values - self.centre) / self.spread).astype(np.float32)
         # A matrix of its own, or the given one's cache would hold itself and outlive its last use.
         self.problem = Problem(
@@ -55,17 +55,14 @@ class LinearFit:
             LOSSES[target.task],
             target.width,
             threads,
-            reduce,
+            target.team.total,
         )
         self.objective = Objective(self.problem, np.arange(len(inputs)))
         self._start: Point | None = None
 
     @staticmethod
     def of(inputs: Matrix, target: Target, threads: int) -> LinearFit:
-        design = Design.of(inputs, target)
-        return inputs.shared(
-            ("linear", target), lambda: LinearFit(inputs, target, design, threads, target.team.total)
-        )
+        return inputs.shared(("linear", target), lambda: LinearFit(inputs, target, threads))
 
     def start(self) -> Point:
         if self._start is None:
@@ -87,14 +84,14 @@ class LinearFit:
         return LinearModel(self.problem.design, columns, self.target.task, alpha)
 
 
-def label_scale(target: Target, reduce: Reduce = one_shard) -> tuple[float, float]:
+def label_scale(target: Target) -> tuple[float, float]:
     """The mean and standard deviation that standardise a numeric label; (0, 1) for classes."""
     if target.task != "regression":
         return 0.0, 1.0
     weights = np.ones(len(target)) if target.weights is None else target.weights
-    total, weighted = reduce(np.array([weights.sum(), np.sum(weights * target.values)]))
+    total, weighted = target.team.total(np.array([weights.sum(), np.sum(weights * target.values)]))
     centre = weighted / total
-    variance = reduce(np.array([np.sum(weights * (target.values - centre) ** 2)]))[0] / total
+    variance = target.team.total(np.array([np.sum(weights * (target.values - centre) ** 2)]))[0] / total
     return float(centre), float(np.sqrt(variance)) or 1.0
 
 
@@ -115,15 +112,9 @@ class PenalisedLearner(Learner):
         per_row = 1e-8 * (20 + shape.slots + 10 * shape.entries) * shape.outputs**0.8
         return per_row * (shape.rows + 4 * min(shape.rows, 50_000))
 
-    def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+    def _fit(self, inputs: Matrix, target: Target, threads: int) -> LinearModel:
         with serial_blas():
             return self._solve(LinearFit.of(inputs, target, threads))
-
-    def fit_shard(self, inputs: Matrix, target: Target, reduce: Reduce, threads: int = 1) -> LinearModel:
-        """Fit together with other shards of the rows. Each calls this, and each gets the same model."""
-        with serial_blas():
-            design = Design.fit(inputs, target.weights, reduce)
-            return self._solve(LinearFit(inputs, target, design, threads, reduce))
 
     @abstractmethod
     def _solve(self, fit: LinearFit) -> LinearModel: ...

@@ -11,7 +11,7 @@ import numpy as np
 from sparkstack.kernels.margins import Loss
 from sparkstack.kernels.newton import Curvature, Penalty, Point, minimise
 from sparkstack.kernels.threads import map_in_order
-from sparkstack.learners.design import Design, Encoded, Reduce, one_shard
+from sparkstack.learners.design import Design, Encoded, Reduce
 from sparkstack.learners.matrix import Matrix
 
 PILOT_ROWS = 30_000
@@ -27,8 +27,8 @@ class Problem:
     weights: np.ndarray | None
     loss: Loss
     outputs: int
-    threads: int = 1
-    reduce: Reduce = one_shard
+    threads: int
+    reduce: Reduce
 
     @cached_property
     def head(self) -> int:

@@ -57,7 +57,7 @@ def _held_margins(fit: LinearFit, penalty: Penalty, whole: LinearModel) -> tuple
     counts = np.bincount(fit.target.values[rows].astype(np.int64), minlength=fit.target.classes)
     if not problem.reduce(counts.astype(np.float64)).all():
         return fit.objective.rows, whole.margins(problem.inputs)
-    margins = []
+    margins: list[np.ndarray] = []
     for train, held in splits:
         # From a fresh start, as a fit that began at the whole model would keep a trace of the held labels.
         coefficients = minimise(train.evaluate, train.start(), penalty, 1e-4).coefficients
@@ -71,6 +71,6 @@ def _calibration(fit: LinearFit, rows: np.ndarray, margins: np.ndarray) -> tuple
     inputs = Matrix(margins.astype(np.float32), (Slot("margin", "margin"),) * margins.shape[1])
     target = fit.target.take(rows)
     mean_weight = fit.objective.weight / fit.objective.count
-    logistic = LogisticRegression(C=1 / mean_weight).fit_shard(inputs, target, fit.problem.reduce)
+    logistic = LogisticRegression(C=1 / mean_weight)._fit(inputs, target, 1)
     scale = logistic.design.factors[:, None] * logistic.columns[1:]
     return scale, logistic.columns[0] - logistic.design.centres @ scale

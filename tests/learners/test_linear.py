@@ -10,6 +10,7 @@ from sklearn import linear_model, svm
 from sklearn.preprocessing import scale
 
 from sparkstack.learners import ElasticNet, LinearSVM, LogisticRegression, Matrix, Target, objective
+from sparkstack.learners.team import Team
 from tests.learners.tree_tables import TASKS, loss, matrix, mixed, sparse_matrix
 
 
@@ -136,15 +137,19 @@ def test_shards_that_add_their_sums_fit_one_model(learner, task):
     shards = [*np.array_split(np.argsort(target.values), 2), np.arange(0)]
     posted, barrier = [None] * 3, threading.Barrier(3, timeout=30)
 
-    def fit(number):
-        def reduce(sums):
-            posted[number] = sums.copy()
+    class Member(Team):
+        def __init__(self, rank):
+            self.rank = rank
+
+        def total(self, sums):
+            posted[self.rank] = sums.copy()
             barrier.wait()
             total = sum(posted)
             barrier.wait()
             return total
 
-        return learner.fit_shard(inputs.take(shards[number]), target.take(shards[number]), reduce)
+    def fit(rank):
+        return learner.fit(inputs.take(shards[rank]), replace(target.take(shards[rank]), team=Member(rank)))
 
     with ThreadPoolExecutor(3) as pool:
         first, *others = pool.map(fit, range(3))
