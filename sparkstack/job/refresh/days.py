@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from datetime import date, datetime, time
+import math
+from collections.abc import Iterable
+from datetime import date, datetime, time, timedelta
 from zoneinfo import ZoneInfo
 
 from pyspark.sql import Column, DataFrame
@@ -10,11 +12,20 @@ from pyspark.sql import functions as F
 
 from sparkstack.engine.columns import col, require_columns
 from sparkstack.errors import InputError
+from sparkstack.features.time_gaps import TimeGaps
 from sparkstack.job.refresh.settings import RefreshSettings
 
 
 def start_of(day: date, settings: RefreshSettings) -> datetime:
     return datetime.combine(day, time(), ZoneInfo(settings.time_zone))
+
+
+def look_back(stages: Iterable[object]) -> timedelta:
+    """How many earlier days these stages must see to give a day's rows the values that training gave."""
+    periods = [stage.settings.lookBackDays for stage in stages if isinstance(stage, TimeGaps)]
+    if None in periods:
+        raise InputError("A refresh reads only part of the past, so TimeGaps needs `lookBackDays`. Set it.")
+    return timedelta(math.ceil(max(periods, default=0)))
 
 
 def between(rows: DataFrame, settings: RefreshSettings, first: date, end: date) -> Column:

@@ -18,13 +18,14 @@ from sparkstack.errors import InputError
 from sparkstack.job.config import JobConfig
 from sparkstack.job.progress import log
 from sparkstack.job.refresh.checks import Finding, Stopped, input_findings, score_findings
-from sparkstack.job.refresh.days import between
+from sparkstack.job.refresh.days import between, look_back
 from sparkstack.job.refresh.profiles import shifts
 from sparkstack.job.refresh.registry import Registry
-from sparkstack.job.refresh.retrain import Window, retrain
+from sparkstack.job.refresh.retrain import Window, retrain, training_types
 from sparkstack.job.refresh.settings import RefreshSettings
 from sparkstack.job.refresh.trial import score_columns
 from sparkstack.job.score import load_model, score_frame
+from sparkstack.job.stages import feature_stages
 from sparkstack.job.tables import Table, read_table, refuse_overlap, replace_day
 from sparkstack.job.tables.days import check_daily
 from sparkstack.job.tables.staging import replacing
@@ -46,6 +47,7 @@ class Refresh:
         refuse_clashes([self.id, "prediction", "probability"], [VERSION, self.settings.partition], "refresh")
         check_daily(spark, self.settings.predictions, self.settings.partition)
         self.registry = Registry(Files(spark), config.output)
+        self._days_read = timedelta(self.settings.window_days) + look_back(feature_stages(config))
         self._tables: dict[str, DataFrame] = {}
         self._models: dict[int, PipelineModel] = {}
 
@@ -60,11 +62,10 @@ class Refresh:
         if failure:
             raise InputError(f"Version {version.number} scored {day}, but retraining failed: {failure}")
 
-    def _read(self, table: Table, day: date, days_before: int, types: Mapping[str, str]) -> DataFrame:
+    def _read(self, table: Table, first: date, day: date, types: Mapping[str, str]) -> DataFrame:
         """A query is run for each day. Other tables are opened once, as typing a CSV file takes passes."""
         if table.query:
-            days = {"date": day, "start": day - timedelta(days_before + self.settings.look_back_days)}
-            return read_table(self.spark, table, parameters=days)
+            return read_table(self.spark, table, parameters={"start": first, "date": day})
         key = json.dumps([table.model_dump_json(), types])
         if key not in self._tables:
             self._tables[key] = read_table(self.spark, table, types=types)
@@ -75,17 +76,17 @@ class Refresh:
             self._models = {number: load_model(self.spark, self.registry.path(number))}
         return self._models[number]
 
-    def _rows(self, day: date, number: int | None) -> tuple[DataFrame, DataFrame]:
-        """The day's rows, and those with the look-back period, typed as that version was trained."""
-        types = self._model(number).stages[0].scorer.types if number else {}  # type: ignore[attr-defined]
-        table, end = self._read(self.source, day, 0, types), day + timedelta(1)
-        first = day - timedelta(self.settings.look_back_days)
-        own, all_read = (table.where(between(table, self.settings, start, end)) for start in (day, first))
-        return own, all_read
+    def _rows(self, day: date, model: PipelineModel | None) -> tuple[DataFrame, DataFrame]:
+        """The day's rows, and those with the model's look-back period, typed as it was trained."""
+        types = training_types(model) if model else {}
+        first, end = day - look_back(model.stages if model else []), day + timedelta(1)
+        table = self._read(self.source, first, day, types)
+        own, with_past = (table.where(between(table, self.settings, start, end)) for start in (day, first))
+        return own, with_past
 
     def _count(self, day: date) -> int:
         serving = self.registry.state().serving(day)
-        rows, _ = self._rows(day, serving.number if serving else None)
+        rows, _ = self._rows(day, self._model(serving.number) if serving else None)
         require_columns(rows, [self.id], "`id`")
         [(size, ids)] = rows.agg(F.count("*"), F.count_distinct(col(self.id))).collect()
         if not size and not self.settings.allow_empty:
@@ -105,16 +106,17 @@ class Refresh:
         if forced or self.registry.state().is_due(day, self.settings.retrain_days):
             log.info("%s: training on the %d days before it", day, self.settings.window_days)
             try:
-                table = self._read(self.training, day, self.settings.window_days, {})
+                table = self._read(self.training, day - self._days_read, day, {})
                 retrain(self.registry, Window(table, self.config, self.settings, day), forced)
             except InputError as error:
                 return error
         return None
 
     def _score(self, day: date, number: int, size: int, lineage: Lineage) -> None:
-        model, (rows, with_past) = self._model(number), self._rows(day, number)
+        model = self._model(number)
+        rows, with_past = self._rows(day, model)
         scored = score_frame(model, with_past, self.config.score.features)  # which checks the schema
-        if self.settings.look_back_days:
+        if look_back(model.stages):
             scored = scored.join(pick(rows, [self.id]), self.id, "left_semi")
         scored, profiles, checks = (
             lineage.cut(scored),

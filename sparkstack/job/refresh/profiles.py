@@ -133,7 +133,7 @@ def _shift(pools: np.ndarray, is_category: bool) -> Shift:
 
 
 def stability_index(then: np.ndarray, now: np.ndarray) -> float:
-    """The population stability index of two histograms, less what chance alone gives samples of their sizes."""
+    """The population stability index of two histograms, less what chance gives samples of their sizes."""
     expected = (then + 0.5) / (then + 0.5).sum()
     prior = 0.5 * len(now)
     actual = (now + prior * expected) / (now.sum() + prior)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from datetime import date, timedelta
+from typing import Any
 
 import yaml
 from pyspark.ml import PipelineModel
@@ -14,13 +16,14 @@ from sparkstack.engine.columns import col, pick, require_columns
 from sparkstack.errors import InputError
 from sparkstack.job.config import JobConfig
 from sparkstack.job.progress import log
-from sparkstack.job.refresh.days import between, start_of
+from sparkstack.job.refresh.days import between, look_back, start_of
 from sparkstack.job.refresh.profiles import save_profile
 from sparkstack.job.refresh.registry import Registry, Version
 from sparkstack.job.refresh.settings import RefreshSettings
 from sparkstack.job.refresh.trial import Verdict, judge, labels_of, on_trial, score_columns
 from sparkstack.job.rerun import MARKER
 from sparkstack.job.score import load_model, score_frame
+from sparkstack.job.stages import feature_stages
 from sparkstack.job.train import train_frame
 
 _START = "_sparkstack_start"
@@ -34,7 +37,7 @@ class Window:
         self.config, self.settings, self.day = config, settings, day
         self.key = str(config.folds.column if config.folds.scheme == "group" else config.id)
         require_columns(table, [str(config.id), self.key], "refresh")
-        self.rows = table.where(between(table, settings, first - timedelta(settings.look_back_days), day))
+        self.rows = table.where(between(table, settings, first - look_back(feature_stages(config)), day))
         self.inside = between(table, settings, first, day)
         if self.rows.where(self.inside).isEmpty():
             raise InputError(
@@ -43,9 +46,15 @@ class Window:
             )
         self.held = on_trial(table, self.key, settings.trial_share)
         # `labels` knows when each outcome came; of any other label, only the folds' gap tells.
-        delay = timedelta(days=0 if config.labels else -(-config.folds.gap_days // 1))
+        delay = timedelta(days=0 if config.labels else math.ceil(config.folds.gap_days))
         self.known = between(table, settings, first, day - delay)
-        self.conversions = config.labels and {**config.labels, "asOf": start_of(day, settings).isoformat()}
+        self.conversions = config.labels and {**config.labels, "asOf": self._as_of(config.labels)}
+
+    def _as_of(self, params: dict[str, Any]) -> str:
+        """Just before the day, so that a conversion dated that very day is not known yet."""
+        moment = start_of(self.day, self.settings) - timedelta(milliseconds=1)
+        is_zoneless = dict(self.rows.dtypes).get(params.get("convertedCol", "")) in ("date", "timestamp_ntz")
+        return (moment.replace(tzinfo=None) if is_zoneless else moment).isoformat()
 
     def for_training(self, output: str) -> tuple[DataFrame, JobConfig]:
         config, usable = self.config.model_copy(deep=True), self.known & ~self.held
@@ -67,6 +76,10 @@ class Window:
             rows = sparkstack.ConversionLabels(**self.conversions).transform(rows)
         weight = col(config.weight) if config.weight else F.lit(1.0)
         return rows.select(col(str(config.id)), col(str(config.label)), weight.alias("_sparkstack_weight"))
+
+
+def training_types(model: PipelineModel) -> dict[str, str]:
+    return model.stages[0].scorer.types  # type: ignore[attr-defined]
 
 
 def retrain(registry: Registry, window: Window, forced: bool) -> None:
@@ -99,7 +112,7 @@ def _train(registry: Registry, window: Window) -> int:
 
 def _save_profiles(model: PipelineModel, window: Window, categories: list[str], folder: str) -> None:
     key, inside = str(window.config.id), window.rows.where(window.inside)
-    inputs = [name for name in model.stages[0].scorer.types if name != key]  # type: ignore[attr-defined]
+    inputs = [name for name in training_types(model) if name != key]
     save_profile(pick(inside, inputs or [key]), categories, f"{folder}/inputs")
     if names := score_columns(model):  # of trial rows, since a model is surer of rows that it has seen
         trial = pick(inside.where(window.held), [key])

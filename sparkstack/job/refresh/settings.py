@@ -47,9 +47,6 @@ class RefreshSettings(_Section):
     trial_share: float = Field(
         0.1, gt=0, le=0.5, description="The share of ids that no version trains on, to judge versions by."
     )
-    look_back_days: int = Field(
-        0, ge=0, le=36500, description="Earlier days read with each day, for time-window features."
-    )
     allow_empty: bool = Field(False, description="Let a day with no rows clear its partition, and not fail.")
     checks: Checks = Field(Checks(), description="When a day's rows or scores cause a warning, or a stop.")
 

@@ -65,11 +65,11 @@ def judge(models: list[PipelineModel], rows: DataFrame, truth: DataFrame) -> Ver
         scored = score_frame(model, rows).select(*map(col, [key, *score_columns(model)]))
         wanted = scored.toDF("_id", *its_names).join(joined.select("_id"), "_id", "left_semi")
         joined = joined.join(wanted, "_id")
-    losses = on_all_rows(joined.drop("_id"), partial(_compare, labels=labels, names=names))
-    return _verdict(losses, "squared error" if labels[0].classes is None else "log loss")
+    losses = on_all_rows(joined.drop("_id"), partial(compare, labels=labels, names=names))
+    return verdict_on(losses, "squared error" if labels[0].classes is None else "log loss")
 
 
-def _verdict(found: dict | None, loss: str) -> Verdict:
+def verdict_on(found: dict | None, loss: str) -> Verdict:
     if found is None:
         return Verdict(False, f"Fewer than {_FEWEST_ROWS} trial rows have a label. Widen the window.")
     (constant, constant_error), *champion = found["excess"]
@@ -83,7 +83,7 @@ def _verdict(found: dict | None, loss: str) -> Verdict:
     return Verdict(True, f"{figures}.")
 
 
-def _compare(columns: Columns, labels: list[Labels], names: list[list[str]]) -> dict | None:
+def compare(columns: Columns, labels: list[Labels], names: list[list[str]]) -> dict | None:
     """The challenger's loss, and by how much the constant's and the champion's exceed it."""
     label, is_number = columns["_label"], labels[0].classes is None
     known = np.isfinite(as_numbers(label)) if is_number else np.asarray(as_text(label).is_valid())
