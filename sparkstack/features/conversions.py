@@ -1,0 +1,68 @@
+"""Labels for "will it convert", and "within N days"."""
+
+from __future__ import annotations
+
+from datetime import UTC, date, datetime
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, Field
+from pyspark.sql import DataFrame
+
+from sparkstack.engine.params import REQUIRED, Name, Setting
+from sparkstack.engine.stage import StageTransformer
+from sparkstack.errors import InputError
+from sparkstack.serving.conversions import Conversions
+
+
+def _iso_time(value: Any) -> str:
+    text = value.isoformat() if isinstance(value, date) else str(value)
+    try:
+        datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"{value!r} is not an ISO date or time. Write it as 2026-01-31T12:00:00.") from None
+    return text
+
+
+class ConversionLabels(StageTransformer):
+    """Adds labels as they were known at `asOf`; a later conversion has not happened yet.
+
+    - `<prefix>`: 1 if the row had converted by `asOf`. This is censored: a 0 may still convert, and the newest
+      rows have had the least time.
+    - `<prefix>_<N>d`: 1 if it converted within N days. Null if those days had not ended by `asOf`, even if it
+      has converted, since keeping only the early converters would raise the rate.
+    - `<prefix>_days`: days until the conversion, or null.
+
+    All are null if the start is null or after `asOf`, or if the conversion came before the start.
+
+    >>> ConversionLabels(startCol="clicked_at", convertedCol="converted_at", horizons=[7], asOf="2026-02-01")
+    """
+
+    startCol = Setting(Name, REQUIRED, "When the clock starts: a date, a time, or seconds since 1970.")
+    convertedCol = Setting(Name, REQUIRED, "When the row converted; null if it has not.")
+    horizons = Setting(list[Annotated[float, Field(gt=0, allow_inf_nan=False)]], [], "In days.")
+    asOf = Setting(
+        Annotated[str, BeforeValidator(_iso_time)],
+        REQUIRED,
+        "The ISO time up to which conversions are known; UTC unless it has an offset. A date means its midnight.",
+    )
+    prefix = Setting(Name, "converted", "Starts the labels' names.")
+    dropConverted = Setting(bool, True, "Drop the conversion time, which gives the labels away.")
+
+    @property
+    def scorer(self) -> Conversions:
+        settings = self.settings
+        if settings.startCol == settings.convertedCol:
+            raise InputError(f"startCol and convertedCol are both {settings.startCol!r}. Name two columns.")
+        moment = datetime.fromisoformat(settings.asOf)
+        as_of = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        return Conversions(
+            settings.startCol, settings.convertedCol, settings.horizons, as_of, settings.prefix
+        )
+
+    def label_names(self) -> list[str]:
+        """Ever, each horizon, and the days until."""
+        return [output.name for output in self.scorer.outputs]
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        labelled = super()._transform(dataset)
+        return labelled.drop(self.settings.convertedCol) if self.settings.dropConverted else labelled

@@ -1,0 +1,90 @@
+"""One-hot categories and 0 plus a flag, for MLlib and for export. sparkstack's learners do both themselves."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from pydantic import PositiveInt
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkstack.engine.columns import pick, refuse_clashes, require_columns
+from sparkstack.engine.params import REQUIRED, HasSettings, Name, Names, Setting
+from sparkstack.engine.profile import LABEL, TAG, input_roles, profile
+from sparkstack.engine.stage import StageEstimator, StageModel
+from sparkstack.errors import InputError
+from sparkstack.serving.encodings import Indicators, ZerosAndFlags
+from sparkstack.serving.layout import Layout
+
+
+def _layout(df: DataFrame, settings: Any, user: str, max_categories: int = 0) -> Layout:
+    """All inputs are categories if `max_categories` is given, and otherwise none may be."""
+    names = list(dict.fromkeys(settings.inputCols))
+    require_columns(df, names, user)
+    refuse_clashes(df.columns, [settings.outputCol], user)
+    roles = input_roles(df, names, names if max_categories else [])
+    if not max_categories and (texts := [name for name in names if roles[name] in ("category", "bag")]):
+        raise InputError(f"{user} needs numbers, and {texts[0]!r} holds text. Cast it, or use OneHot.")
+    found = profile(pick(df, names).withColumns({LABEL: F.lit(0), TAG: F.lit(0)}), roles, max_categories)
+    if not found.summary.rows:
+        raise InputError(f"{user} was given no rows. Check the table and its filters.")
+    return found.layout
+
+
+class _EncodingModel(StageModel):
+    def slots(self) -> list[str]:
+        """What each slot of the vector stands for."""
+        return self.scorer.slots
+
+
+class _OneHotParams(HasSettings):
+    inputCols = Setting(Names, REQUIRED, "Categories, or arrays of them.")
+    maxCategories = Setting(PositiveInt, 100_000, "Per column; rarer values share the slot of unseen ones.")
+    outputCol = Setting(Name, "one_hot", "The sparse vector column to add.")
+
+
+class OneHotModel(_OneHotParams, _EncodingModel):
+    pass
+
+
+class OneHot(_OneHotParams, StageEstimator):
+    """A slot per value, commonest first, after each column's `(null)` and `(other)` slots.
+
+    Unlike Spark's `OneHotEncoder` it needs no indexer, and fits all columns in one scan.
+
+    >>> OneHot(inputCols=["app", "os"]).fit(clicks).slots()
+    """
+
+    def _fit(self, dataset: DataFrame) -> OneHotModel:
+        settings = self.settings
+        layout = _layout(dataset, settings, type(self).__name__, settings.maxCategories)
+        return self._fitted(OneHotModel, Indicators(layout, settings.outputCol))
+
+
+class _FlagParams(HasSettings):
+    inputCols = Setting(Names, REQUIRED, "Numbers, booleans, times, arrays of numbers or narrow vectors.")
+    outputCol = Setting(Name, "filled", "The vector column to add.")
+
+
+class MissingFlagsModel(_FlagParams, _EncodingModel):
+    pass
+
+
+class MissingFlags(_FlagParams, StageEstimator):
+    """Every value, with 0 for null, NaN or infinity, and then a slot `<name>:missing` for each.
+
+    Fitting only finds the widths of arrays and vectors.
+
+    >>> MissingFlags(inputCols=["price"]).fit(clicks).transform(clicks)
+    """
+
+    def _fit(self, dataset: DataFrame) -> MissingFlagsModel:
+        settings, user = self.settings, type(self).__name__
+        layout = _layout(dataset, settings, user)
+        if layout.blocks:
+            raise InputError(
+                f"{user} would make the sparse column {layout.blocks[0].column!r} dense. Take it out."
+            )
+        unshifted = Layout([replace(column, shift=None) for column in layout.inputs])
+        return self._fitted(MissingFlagsModel, ZerosAndFlags(unshifted, settings.outputCol))

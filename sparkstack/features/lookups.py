@@ -1,0 +1,88 @@
+"""Models made of look-up tables: small ones are shipped to tasks, large ones are joined."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import reduce
+from operator import and_
+
+import numpy as np
+import pyarrow as pa
+from pydantic import NonNegativeInt
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from sparkstack.engine.params import HasSettings, Setting
+from sparkstack.engine.scoring import add_outputs, with_text_keys
+from sparkstack.engine.stage import StageModel
+from sparkstack.engine.transfer import collect_arrow, input_errors_from_tasks
+from sparkstack.features.keys import check_keys
+from sparkstack.serving.lookups import VALUES, Lookup
+
+
+class LookupParams(HasSettings):
+    maxShippedKeys = Setting(
+        NonNegativeInt, 500_000, "A look-up with more keys is joined, and never comes to the driver."
+    )
+
+
+class LookupModel(StageModel):
+    def slots(self) -> list[str]:
+        """What each slot of the vector stands for."""
+        return self.scorer.slots
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        user = type(self).__name__
+        joined = [lookup for lookup in self.scorer.lookups if lookup.keys is None]
+        if not joined:
+            return add_outputs(dataset, self.scorer, user)
+        sources = list(dict.fromkeys(name for lookup in joined for name in lookup.columns))
+        check_keys(dataset, sources, user)
+        texts = {name: f"_sparkstack_text_{number}" for number, name in enumerate(sources)}
+        df = with_text_keys(dataset, {text: name for name, text in texts.items()})
+        for lookup in joined:
+            keys = {f"_sparkstack_key_{number}": texts[name] for number, name in enumerate(lookup.columns)}
+            matches = reduce(and_, (F.col(key).eqNullSafe(F.col(text)) for key, text in keys.items()))
+            df = df.join(self.tables[lookup.name].toDF(*keys, lookup.name), matches, "left").drop(*keys)
+        return add_outputs(df, self.scorer, user).drop(*texts.values(), *(lookup.name for lookup in joined))
+
+
+def lookup_name(number: int) -> str:
+    return f"_sparkstack_lookup_{number}"
+
+
+def frozen(df: DataFrame) -> DataFrame:
+    """The rows as they are now, kept by the executors until nothing refers to them.
+
+    A cache would have to be released by someone, and would change if its source were overwritten.
+    """
+    with input_errors_from_tasks():
+        return df.localCheckpoint()
+
+
+def ship_or_join(
+    rows: DataFrame, lookups: Mapping[int, Lookup], max_keys: int
+) -> tuple[dict[int, Lookup], dict[str, DataFrame]]:
+    """The look-ups, filled if they are small, and the tables of the others.
+
+    `rows` holds them all, as `lookup` (the number), `keys` (an array of text) and `values`.
+    """
+    rows = frozen(rows)
+    large = [row.lookup for row in rows.groupBy("lookup").count().where(F.col("count") > max_keys).collect()]
+    small = collect_arrow(rows.where(~F.col("lookup").isin(large))).sort_by("lookup")
+    numbers = small["lookup"].to_numpy()
+    filled, tables = dict(lookups), {}
+    for number, lookup in lookups.items():
+        if number in large:
+            keys = (F.col("keys")[place].alias(f"key_{place}") for place in range(len(lookup.columns)))
+            tables[lookup.name] = rows.where(F.col("lookup") == number).select(*keys, VALUES)
+        else:
+            start, end = np.searchsorted(numbers, [number, number + 1])
+            filled[number] = lookup.holding(_in_key_order(small[start:end], len(lookup.columns)))
+    return filled, tables
+
+
+def _in_key_order(rows: pa.Table, width: int) -> pa.Table:
+    texts = rows["keys"].combine_chunks().flatten()
+    keys = {f"key_{place}": texts.take(np.arange(place, len(texts), width)) for place in range(width)}
+    return pa.table({**keys, VALUES: rows[VALUES]}).sort_by([(name, "ascending") for name in keys])
