@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NULL, UNSEEN = -2, -1
+_FEW_VALUES = 16
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -33,6 +34,8 @@ def is_number(kind: pa.DataType) -> bool:
 
 def as_numbers(array: pa.Array) -> np.ndarray:
     """Float64, possibly read-only, with NaN for null. Dates and times are seconds since 1970 in UTC."""
+    if pa.types.is_float64(array.type):
+        return array.to_numpy(zero_copy_only=False)
     if pa.types.is_date(array.type):
         array = array.cast(pa.timestamp("s"))
     if pa.types.is_timestamp(array.type):
@@ -76,9 +79,16 @@ class Vocabulary:
         """Each value's position in `keys`, or `UNSEEN`, or `NULL`."""
         import pandas as pd
 
+        if len(array) <= _FEW_VALUES:  # the way below costs as much as a few dozen single look-ups
+            return np.array([self._position(key) for key in as_text(array).to_pylist()], np.intp)
         encoded = pc.dictionary_encode(array, null_encoding="encode")
         distinct = as_text(encoded.dictionary)
         found = self._index.get_indexer(pd.Index(distinct.to_numpy(zero_copy_only=False), dtype=object))
         if distinct.null_count:
             found[distinct.is_null().to_numpy(zero_copy_only=False)] = NULL
         return found[encoded.indices.to_numpy()]
+
+    def _position(self, key: str | None) -> int:
+        if key is None:
+            return NULL
+        return self._index.get_loc(key) if key in self._index else UNSEEN

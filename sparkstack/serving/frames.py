@@ -1,0 +1,173 @@
+"""pandas columns to the Arrow arrays that Spark would have sent, and scorers' outputs back."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from sparkstack.errors import InputError
+from sparkstack.serving.hashed import HashedCategories
+from sparkstack.serving.job_model import JobInputs, parsed
+from sparkstack.serving.lookups import Lookups
+from sparkstack.serving.scorer import Columns, Output, Scorer
+from sparkstack.serving.values import is_number, is_text, is_time
+from sparkstack.serving.vectors import VECTOR, to_dense
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WIDEST_ARRAY = 10_000  # a wider sparse vector is given as its indices and values
+_FEW_ROWS = 16
+_EMPTY_LISTS = pa.list_(pa.null())
+_SPARK_TYPES = {"tinyint": "int8", "smallint": "int16", "int": "int32", "bigint": "int64", "date": "date32"}
+
+
+@dataclass
+class Expected:
+    """What training knew of a column, to undo or refuse what pandas does to types."""
+
+    name: str
+    type: pa.DataType | None = None
+    keys: list[pa.Array] = field(default_factory=list)  # as text, if it is a category
+
+    def array(self, values: np.ndarray | pd.Series) -> pa.Array:
+        if self._plain_dtype is not None and values.dtype == self._plain_dtype:
+            return pa.array(np.asarray(values), self.type)
+        array = self._converted(values)
+        if array.null_count == len(array):  # pandas takes a column of gaps for floats
+            return pa.nulls(len(array), self.type)
+        if array.type == self.type:
+            return array
+        if self.type is not None:
+            array = self._as_trained(array, self.type)
+        if self.keys and is_number(array.type):
+            self._refuse_lost_digits(array)
+        return array
+
+    @cached_property
+    def _plain_dtype(self) -> np.dtype | None:
+        """The NumPy numbers that need no thought, being what training had."""
+        return np.dtype(self.type.to_pandas_dtype()) if self.type and is_number(self.type) else None
+
+    def _converted(self, values: np.ndarray | pd.Series) -> pa.Array:
+        try:
+            array = pa.array(values, from_pandas=True)
+        except (pa.ArrowException, OverflowError) as error:
+            if not any(hasattr(value, "toArray") for value in values):
+                raise InputError(f"Column {self.name!r} cannot be read: {error}. Give it one type.") from None
+            array = pa.array(map(_vector_fields, values), VECTOR)
+        if isinstance(array, pa.ChunkedArray):
+            array = array.combine_chunks()
+        if pa.types.is_dictionary(array.type):
+            return array.dictionary_decode()
+        if pa.types.is_struct(array.type) and {part.name for part in array.type} == {
+            part.name for part in VECTOR
+        }:
+            return pa.array(array.to_pylist(), VECTOR)  # as pandas reads a vector from Parquet
+        return array.cast(pa.list_(pa.string())) if array.type == _EMPTY_LISTS else array
+
+    def _as_trained(self, array: pa.Array, kind: pa.DataType) -> pa.Array:
+        if is_text(array.type) and (is_number(kind) or is_time(kind)):
+            return parsed(array, kind, self.name)
+        alike = (is_time(kind) and is_time(array.type)) or (kind == pa.float32() and is_number(array.type))
+        if self.keys and (alike or (kind == pa.bool_() and is_number(array.type))):
+            return array.cast(kind, safe=False)  # keys are text, which depends on the type
+        return array
+
+    def _refuse_lost_digits(self, array: pa.Array) -> None:
+        if self._key_with_zeros:
+            raise InputError(
+                f"Column {self.name!r} was text in training, with values such as {self._key_with_zeros!r}, and "
+                f"is now {array.type}. Read it as text, as with dtype=str."
+            )
+        if pa.types.is_floating(array.type) and not (self.type and pa.types.is_floating(self.type)):
+            exact = 2.0 ** (np.finfo(array.type.to_pandas_dtype()).nmant + 1)
+            if pc.max(pc.abs(array.cast(pa.float64()))).as_py() >= exact:
+                raise InputError(
+                    f"Column {self.name!r} holds ids too large for {array.type}, which has lost their last "
+                    "digits. Read it with dtype='Int64', or as text."
+                )
+
+    @cached_property
+    def _key_with_zeros(self) -> str | None:
+        padded = (keys.filter(pc.match_substring_regex(keys, r"^0\d+$")) for keys in self.keys)
+        return next((found[0].as_py() for found in padded if len(found)), None)
+
+
+def _vector_fields(vector: Any) -> dict[str, Any] | None:
+    """Spark's own vector objects, as `toPandas` gives them."""
+    if hasattr(vector, "indices"):
+        return {"type": 0, "size": vector.size, "indices": vector.indices, "values": vector.values}
+    return {"type": 1, "values": vector.toArray()} if hasattr(vector, "toArray") else None
+
+
+def arrow_columns(frame: pd.DataFrame, wanted: list[Expected]) -> Columns:
+    if len(frame) > _FEW_ROWS:
+        return {column.name: column.array(frame[column.name]) for column in wanted}
+    # For a few rows, making a Series of each column would take longer than the trees do.
+    dtypes, cells, arrays = frame.dtypes.tolist(), frame.to_numpy(object), {}
+    places = {name: place for place, name in enumerate(frame.columns.tolist())}
+    for column in wanted:
+        dtype, values = dtypes[places[column.name]], cells[:, places[column.name]]
+        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufO"
+        arrays[column.name] = column.array(values.astype(dtype) if is_plain else frame[column.name])
+    return arrays
+
+
+def expectations(scorers: Iterable[Scorer], names: Iterable[str]) -> list[Expected]:
+    expected = {name: Expected(name) for name in names}
+    for name, type_name, keys in (fact for scorer in scorers for fact in _facts(scorer)):
+        if column := expected.get(name):
+            column.type = column.type or _arrow_type(type_name)
+            column.keys += [] if keys is None else [keys]
+    return list(expected.values())
+
+
+def _facts(scorer: Scorer) -> Iterator[tuple[str, str, pa.Array | None]]:
+    """Columns' names, training types and category keys, as far as the scorer kept them."""
+    for part in getattr(scorer, "parts", []):
+        yield from _facts(part)
+    if isinstance(scorer, JobInputs):
+        yield from ((name, kind, None) for name, kind in scorer.types.items())
+    if isinstance(scorer, HashedCategories):
+        yield from ((name, "", pa.array([], pa.string())) for name in scorer.columns)
+    if isinstance(scorer, Lookups):
+        for lookup in scorer.lookups:
+            yield from (
+                (name, "", keys) for name, keys in zip(lookup.columns, lookup.keys or [], strict=True)
+            )
+    if layout := getattr(scorer, "layout", None):
+        for column in layout.inputs:
+            yield column.name, column.type, column.vocabulary.keys if column.role == "category" else None
+
+
+def _arrow_type(name: str) -> pa.DataType | None:
+    """From Spark's name. None for decimals and nested types, which are taken as they come."""
+    with suppress(ValueError):
+        return (
+            pa.timestamp("us")
+            if name.startswith("timestamp")
+            else pa.type_for_alias(_SPARK_TYPES.get(name, name))
+        )
+    return None
+
+
+def pandas_columns(output: Output, array: pa.Array) -> dict[str, np.ndarray]:
+    """A vector becomes a column of arrays, as `score` writes it."""
+    if array.type != VECTOR:
+        if (array.null_count and pa.types.is_integer(array.type)) or is_text(array.type):
+            return {output.name: array.to_pandas(integer_object_nulls=True).to_numpy()}
+        return {output.name: array.to_numpy(zero_copy_only=False, writable=True)}
+    if output.slots is None and output.width > WIDEST_ARRAY:
+        parts = {f"{output.name}_{part}": array.field(part) for part in ("indices", "values")}
+        return {name: part.to_numpy(zero_copy_only=False) for name, part in parts.items()}
+    rows = np.fromiter(to_dense(array, output.width, output.name).copy(), object, len(array))
+    rows[array.is_null().to_numpy(zero_copy_only=False)] = None
+    return {output.name: rows}

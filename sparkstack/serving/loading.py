@@ -1,0 +1,155 @@
+"""Saved models as functions of pandas frames."""
+
+from __future__ import annotations
+
+import json
+import os
+import threading
+from collections.abc import Iterator
+from collections.abc import Sequence as SequenceOf
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+
+from sparkstack import learners
+from sparkstack.errors import InputError, suggest
+from sparkstack.serving.frames import arrow_columns, expectations, pandas_columns
+from sparkstack.serving.job_model import JobInputs, written_outputs
+from sparkstack.serving.saved import check_format, scorer_from
+from sparkstack.serving.scorer import Columns, Scorer, Sequence
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BATCH_ROWS = 1 << 16
+_ROWS_PER_THREAD = 256
+
+
+def load(
+    path: str | os.PathLike[str],
+    allow_pickle: bool = False,
+    *,
+    features: SequenceOf[str] = (),
+    threads: int | None = None,
+) -> Predictor:
+    """A run folder, its `model/`, or any saved sparkstack stage or `PipelineModel` of them, on a local disk.
+
+    `allow_pickle` admits your own scikit-learn estimators, which can run any code. `features` names further
+    columns to return from a job's model. `threads` is the most to use; by default, one for each core.
+    """
+    folder = Path(path)
+    with learners.allow_pickle(allow_pickle):
+        scorers = list(_scorers(folder / "model" if (folder / "model" / "metadata").is_dir() else folder))
+    if not scorers:
+        raise InputError(f"{path} holds a pipeline with no stages. Give a fitted model.")
+    return Predictor(scorers, features, threads or os.cpu_count() or 1)
+
+
+def _scorers(folder: Path) -> Iterator[Scorer]:
+    import pyarrow.parquet as pq
+
+    metadata = _metadata(folder)
+    kind = metadata["class"]
+    if kind.endswith(".PipelineModel"):
+        stages = sorted(folder.glob("stages/[0-9]*_*"))  # Spark pads their numbers with zeros
+        if len(stages) != len(metadata["paramMap"]["stageUids"]):
+            raise InputError(f"{folder} lacks some of its stages. Copy the whole folder again.")
+        yield from (scorer for stage in stages for scorer in _scorers(stage))
+        return
+    if not metadata.get("hasScorer"):
+        raise InputError(
+            f"{folder} holds a {kind}, which cannot score without Spark. If it is unfitted, fit it and save the "
+            "model. Otherwise score with Spark, or save a model without this stage and pass its columns in."
+        )
+    check_format(metadata, str(folder))
+    try:
+        state = pq.read_table(folder / "state", columns=["part", "content"])
+        names = enumerate(metadata["tables"])
+        tables = {name: pq.read_table(folder / "tables" / str(number)) for number, name in names}
+    except (OSError, pa.ArrowInvalid) as error:
+        raise InputError(f"{folder} is damaged: {error}. Copy the whole folder again.") from None
+    yield scorer_from(state).with_tables(tables)
+
+
+def _metadata(folder: Path) -> dict[str, Any]:
+    try:
+        return json.loads(b"".join(part.read_bytes() for part in folder.glob("metadata/part-*")))
+    except ValueError:
+        raise InputError(
+            f"{folder} holds no saved model. Give a run folder or a saved stage, on a local disk."
+        ) from None
+
+
+class Predictor:
+    """A loaded model. `inputs` names the columns that it reads. Threads may share it; their calls take turns."""
+
+    def __init__(self, scorers: list[Scorer], features: SequenceOf[str], threads: int) -> None:
+        self._job = scorers[0] if isinstance(scorers[0], JobInputs) else None
+        extra, written = written_outputs(scorers)
+        whole = Sequence([*scorers, *extra])
+        made = {output.name: output for output in whole.outputs}
+        if unknown := [name for name in features if name not in made]:
+            raise InputError(f"The model makes no feature {unknown[0]!r}. {suggest(unknown[0], made)}")
+        names = list(dict.fromkeys([*(written if self._job else made), *features]))
+        self._scorer, self._outputs = whole.only(names), [made[name] for name in names]
+        self.inputs = self._scorer.inputs
+        self._expected = expectations(scorers, self.inputs)
+        self._threads, self._turn = threads, threading.Lock()
+        self._checked: dict[str, pa.DataType] | None = None
+
+    def predict(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """Score every row as a new one, and keep the index.
+
+        A job's model returns what `score` writes. Any other returns the columns that its stages add.
+        """
+        import pandas as pd
+
+        if not isinstance(frame, pd.DataFrame):
+            raise InputError(f"predict takes a pandas DataFrame, not a {type(frame).__name__}. Convert it.")
+        self._require_inputs(frame.columns.tolist())
+        arrays = self._score(arrow_columns(frame, self._expected), len(frame))
+        columns = {name: frame[name].array.copy() for name in self._leading(frame)}
+        for output in self._outputs:
+            if output.name in columns:
+                raise InputError(
+                    f"The model adds a column {output.name!r}, but that name is taken. Rename yours."
+                )
+            columns |= pandas_columns(output, arrays[output.name])
+        return pd.DataFrame(columns, index=frame.index, copy=False)
+
+    def _require_inputs(self, present: list[Any]) -> None:
+        distinct = set(present)
+        if len(distinct) < len(present):
+            repeated = next(name for name in present if present.count(name) > 1)
+            raise InputError(f"The frame has several columns named {repeated!r}. Rename or drop one.")
+        if absent := [name for name in self.inputs if name not in distinct]:
+            others = sorted(map(str, distinct.difference(self.inputs)))
+            advice = suggest(absent[0], others) if others else "Add it."
+            raise InputError(f"The model needs the column {absent[0]!r}, which is not in the frame. {advice}")
+
+    def _leading(self, frame: pd.DataFrame) -> list[Any]:
+        if self._job is None:
+            return []
+        if self._job.id is None:
+            return frame.columns.tolist()
+        return [self._job.id] if self._job.id in frame.columns else []
+
+    def _score(self, columns: Columns, rows: int) -> Columns:
+        if not rows:
+            return {output.name: pa.array([], output.type) for output in self._outputs}
+        types = {name: array.type for name, array in columns.items()}
+        threads = min(self._threads, 1 + rows // _ROWS_PER_THREAD)
+        with self._turn:  # setting a booster's thread count is not safe while it predicts
+            if types != self._checked:
+                self._scorer.check(types)
+                self._checked = types
+            if rows <= _BATCH_ROWS:
+                return self._scorer.score(columns, threads)
+            batches = [
+                self._scorer.score(
+                    {name: array.slice(start, _BATCH_ROWS) for name, array in columns.items()}, threads
+                )
+                for start in range(0, rows, _BATCH_ROWS)
+            ]
+        return {name: pa.concat_arrays([batch[name] for batch in batches]) for name in batches[0]}
