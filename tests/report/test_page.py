@@ -55,10 +55,15 @@ def test_a_browser_builds_the_page_without_complaint(awkward_metrics, tmp_path):
     browser = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     assert browser, "Install Chromium to run this test."
     (tmp_path / "report.html").write_text(render(awkward_metrics), encoding="utf-8")
-    flags = (
-        "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-        "--disable-component-update --disable-sync --enable-logging=stderr --dump-dom"
-    ).split()
+    flags = [
+        "--headless",
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-sync",
+        "--dump-dom",
+    ]
+    flags += ["--disable-background-networking", "--disable-component-update", "--enable-logging=stderr"]
     flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     command = [
         browser,
