@@ -69,6 +69,16 @@ class Files:
         finally:
             stream.close()
 
+    def tail(self, path: str, count: int) -> bytes:
+        """The file's last bytes."""
+        system, where = self._resolve(path)
+        stream = system.open(where)
+        try:
+            stream.seek(max(0, system.getFileStatus(where).getLen() - count))
+            return bytes(self._jvm.org.apache.commons.io.IOUtils.toByteArray(stream))
+        finally:
+            stream.close()
+
     def write(self, path: str, content: bytes) -> None:
         """Create or overwrite a file, and the folders above it."""
         system, where = self._resolve(path)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from datetime import date
 
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -58,7 +60,10 @@ def check_daily(spark: SparkSession, table: Table, column: str) -> Format:
 def _exists(spark: SparkSession, table: Table) -> bool:
     if table.table:
         return spark.catalog.tableExists(catalog_name(spark, table))
-    return any(name == "_delta_log" or not is_hidden(name) for name in Files(spark).names(str(table.path)))
+    files = Files(spark)
+    if files.exists(f"{table.path}/_delta_log"):  # a failed first write leaves a log with no commit
+        return any(name.endswith(".json") for name in files.names(f"{table.path}/_delta_log"))
+    return not all(map(is_hidden, files.names(str(table.path))))
 
 
 def _is_daily(spark: SparkSession, table: Table, format_name: Format, column: str) -> bool:
@@ -93,7 +98,11 @@ def _replace_iceberg_day(rows: DataFrame, table: Table, column: str, is_day: str
     spark = rows.sparkSession
     name = catalog_name(spark, table)
     if not _exists(spark, table):
-        rows.limit(0).writeTo(name).using("iceberg").partitionedBy(F.col(column)).create()
+        try:
+            rows.limit(0).writeTo(name).using("iceberg").partitionedBy(F.col(column)).create()
+        except (Py4JJavaError, PySparkException):
+            if not spark.catalog.tableExists(name):  # or else another run has just made it
+                raise
     _conformed(rows, name).writeTo(name).overwrite(F.expr(is_day))
 
 

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pyspark.errors import AnalysisException, ParseException
+from py4j.protocol import Py4JJavaError
+from pyspark.errors import AnalysisException, ParseException, PySparkException
 from pyspark.sql import DataFrame, SparkSession
 
 from sparkstack.engine.files import Files, literal_glob
 from sparkstack.errors import InputError
 from sparkstack.job.tables.dialect import refuse_too_wide
 from sparkstack.job.tables.jdbc import read_jdbc
+from sparkstack.job.tables.parquet import read_parquet
 from sparkstack.job.tables.places import iceberg_name, require_jars, stored_format
 from sparkstack.job.tables.spec import Table, as_table
 from sparkstack.job.tables.sql import quoted_table
 from sparkstack.job.tables.text import read_csv, read_json
 
+_DAMAGE = re.compile(
+    "Unexpected end of input stream|gzip stream CRC failure|Malformed ORC|Could not read footer"
+)
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz", ".zst")
 
 
@@ -48,6 +54,10 @@ def read_table(
             rows = _read_path(spark, table, text_types)
     except (AnalysisException, ParseException) as error:
         raise InputError(f"Could not read {table}: {str(error).strip().splitlines()[0]}") from None
+    except (Py4JJavaError, PySparkException) as error:
+        if damage := _DAMAGE.search(str(error)):
+            raise InputError(f"{table} is cut short or damaged ({damage[0]}). Copy it again.") from None
+        raise
     refuse_too_wide(len(rows.columns), table)
     return rows
 
@@ -69,6 +79,8 @@ def _read_path(spark: SparkSession, table: Table, types: Mapping[str, str]) -> D
         return spark.table(iceberg_name(spark, paths[0]))
     if format_name == "delta":
         return spark.read.format("delta").load(files.qualified(paths[0]))
-    if format_name in ("parquet", "orc"):
-        return spark.read.load([literal_glob(path) for path in paths], format_name)
+    if format_name == "parquet":
+        return read_parquet(spark, paths)
+    if format_name == "orc":
+        return spark.read.orc([literal_glob(path) for path in paths])
     return (read_json if format_name == "json" else read_csv)(spark, table, paths, types)

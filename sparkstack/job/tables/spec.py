@@ -128,6 +128,13 @@ class Table(BaseModel):
             raise ValueError("`parameters` needs `query`")
         return self
 
+    @field_validator("path")
+    @classmethod
+    def _holds_no_secret(cls, path: str | None) -> str | None:
+        if path and re.match(r"\w+://[^/@]*:[^@]*@", path):
+            raise ValueError("the path holds a secret; give it to Spark through the environment")
+        return path
+
     @field_validator("encoding")
     @classmethod
     def _is_known(cls, encoding: str) -> str:

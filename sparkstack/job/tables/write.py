@@ -34,6 +34,10 @@ def write_table(rows: DataFrame, table: Table | str) -> None:
     rows = storable(rows, format_name)
     files = Files(spark)
     if format_name == "iceberg":
+        if table.path and not files.names(
+            table.path
+        ):  # so that a failed write leaves a table, not stray files
+            rows.limit(0).writeTo(catalog_name(spark, table)).using("iceberg").create()
         rows.writeTo(catalog_name(spark, table)).using("iceberg").createOrReplace()
     elif format_name == "delta":
         save_delta(rows.write.mode("overwrite").option("overwriteSchema", "true"), spark, table)

@@ -37,6 +37,11 @@ def test_a_password_in_the_config_is_refused_without_being_repeated(jdbc):
     assert "hunter2" not in str(caught.value)
 
 
+def test_a_key_in_a_path_is_refused():
+    with pytest.raises(ValidationError, match="holds a secret"):
+        Table(path="s3a://ann:hunter2@bucket/rows")
+
+
 def test_jars_follow_the_tables_and_the_spark_line(monkeypatch):
     assert spark_properties(["a.csv", None]) == {}
     monkeypatch.setattr("pyspark.__version__", "3.5.6")

@@ -45,8 +45,7 @@ def lake(tmp_path_factory):
             **spark_properties(["delta:any", "iceberg:any", "table:any", database]),
             "spark.master": "local[2]",
             "spark.driver.memory": "2g",
-            "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 "
-            f"-Dderby.system.home={folder}",
+            "spark.driver.extraJavaOptions": f"-XX:TieredStopAtLevel=1 -Dderby.system.home={folder}",
             "spark.sql.session.timeZone": "Asia/Shanghai",
             "spark.sql.warehouse.dir": str(folder / "hive"),
             "spark.databricks.delta.snapshotPartitions": "1",
@@ -81,6 +80,8 @@ def failing(session):
 @pytest.mark.parametrize("store", STORES)
 def test_one_day_is_replaced_or_cleared_and_the_others_stay(session, store, tmp_path):
     table = fresh(store, tmp_path)
+    with pytest.raises(Exception, match="out of luck"):
+        replace_day(failing(session), table, "day", DAYS[0])
     for day in DAYS:
         replace_day(session.range(day.day, day.day + 1), table, "day", day)
     for _ in range(2):
@@ -96,6 +97,8 @@ def test_one_day_is_replaced_or_cleared_and_the_others_stay(session, store, tmp_
 @pytest.mark.parametrize("store", WAREHOUSES, ids=str)
 def test_a_table_is_replaced_whole_and_survives_a_failed_write(lake, store, tmp_path):
     table = fresh(store, tmp_path)
+    with pytest.raises(Exception, match="out of luck"):
+        write_table(failing(lake), table)
     write_table(lake.range(3), table)
     write_table(lake.range(1).selectExpr("array(1D, 2D) AS v").select(array_to_vector("v").alias("v")), table)
     with pytest.raises(Exception, match="out of luck"):

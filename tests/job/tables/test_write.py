@@ -2,6 +2,7 @@ import csv
 import gzip
 from datetime import date
 
+import pandas as pd
 import pytest
 from pyspark.ml.functions import array_to_vector
 
@@ -26,6 +27,24 @@ def test_a_table_is_replaced_and_survives_a_failed_write(spark, tmp_path, name):
         row.asDict() for row in rows.collect()
     ]
     assert [entry.name for entry in tmp_path.iterdir()] == [name]
+
+
+def test_the_nanosecond_times_of_pandas_are_read(spark, tmp_path):
+    moments = pd.to_datetime(["2026-01-02 03:04:05.678901", None])
+    pd.DataFrame({"a.t": moments, "utc": moments.tz_localize("UTC")}).to_parquet(tmp_path / "rows")
+    rows = read_table(spark, str(tmp_path / "rows"))
+    assert rows.dtypes == [("a.t", "timestamp_ntz"), ("utc", "timestamp")]
+    found = rows.selectExpr("string(`a.t`)", "string(utc)").collect()
+    assert list(map(tuple, found)) == [("2026-01-02 03:04:05.678901",) * 2, (None, None)]
+
+
+@pytest.mark.parametrize("name", ["rows.parquet", "rows.csv.gz"])
+def test_a_file_that_is_cut_short_is_refused(spark, tmp_path, name):
+    frame, path = pd.DataFrame({"a": range(5000)}), tmp_path / name
+    frame.to_parquet(path) if name.endswith("parquet") else frame.to_csv(path, index=False)
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.raises(InputError, match="Copy it again"):
+        read_table(spark, str(path))
 
 
 def test_one_csv_file_holds_arrays_as_json_and_no_live_formula(spark, tmp_path):
