@@ -4,7 +4,7 @@ BIN := $(CURDIR)/$(VENV)/bin
 UV := $(CURDIR)/.venv-tools/bin/uv
 export PATH := $(BIN):$(PATH)
 
-.PHONY: demo test lint lock
+.PHONY: demo test lint bench docs lock lock-lines
 
 demo: $(VENV)/.ready
 	python examples/flights.py out/flights
@@ -19,7 +19,16 @@ lint: $(VENV)/.ready
 	mypy
 	lint-imports
 
-lock: $(UV)
+bench: $(VENV)/.ready
+	python -m benchmarks.speed
+	python -m benchmarks.topics_speed
+
+docs: $(VENV)/.ready
+	python docs/config_reference.py > docs/config.md
+
+lock: lock-lines neural-lock cluster-lock
+
+lock-lines: $(UV)
 	for line in spark41 spark35; do \
 	  $(UV) pip compile -q --universal --python-version 3.11 --no-header --no-annotate --group dev \
 	    pyproject.toml requirements/$$line.in -o requirements/$$line.txt || exit 1; \

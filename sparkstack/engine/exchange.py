@@ -17,7 +17,7 @@ from pyspark.sql import functions as F
 from sparkstack import records
 from sparkstack.engine.columns import content_hash, uniform
 from sparkstack.engine.session import resources
-from sparkstack.engine.transfer import by_position, chunks, collect_arrow
+from sparkstack.engine.transfer import by_position, chunks, collect_arrow, settle_worker
 from sparkstack.engine.workers import check_executors
 from sparkstack.serving.scorer import Columns
 
@@ -88,6 +88,7 @@ def in_tasks(
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         context = TaskContext.get()
         assert context is not None
+        settle_worker()
         return work(context.partitionId(), blocks_in(_addressed_to(context.partitionId(), batches)))
 
     tasks = cells.sparkSession.range(0, count, 1, count).toDF("task")

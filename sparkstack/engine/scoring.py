@@ -17,7 +17,9 @@ from pyspark.sql.pandas.types import from_arrow_type
 from sparkstack import records
 from sparkstack.engine.columns import arrow_types, col, quoted, refuse_clashes, require_columns
 from sparkstack.engine.pandas_scoring import pandas_outputs
+from sparkstack.engine.session import spare_address_space
 from sparkstack.engine.stamps import has_tags, output_metadata
+from sparkstack.engine.transfer import settle_worker
 from sparkstack.learners import allow_pickle
 from sparkstack.serving.scorer import TAGS, Output, Scorer
 from sparkstack.serving.values import as_text
@@ -65,6 +67,7 @@ def _with_columns(
     compute: Callable[[list[pa.Array]], list[pa.Array]],
     outputs: list[Output],
 ) -> DataFrame:
+    spare_address_space(df.sparkSession)
     build = _arrow_outputs if hasattr(F, "arrow_udf") else pandas_outputs
     result, fields = build(df, sources, compute, outputs)
     named = [
@@ -98,6 +101,7 @@ class _ShippedScorer:
         self.outputs = [output.name for output in scorer.outputs]
 
     def __call__(self, arrays: list[pa.Array]) -> list[pa.Array]:
+        settle_worker()
         with allow_pickle():  # these bytes come from our own driver
             if self.digest not in _loaded:
                 _loaded[self.digest] = records.loads(self.content)

@@ -75,6 +75,7 @@ def _embedded_properties(brief: bool) -> dict[str, str]:
         "spark.driver.memory": f"{heap_mb}m",
         "spark.driver.maxResultSize": "0",
         "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * brief,
+        "spark.python.daemon.module": "sparkstack.engine.daemon",
         "spark.python.sql.dataFrameDebugging.enabled": "false",  # walks the Python stack for every column
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.ui.enabled": "false",
@@ -145,6 +146,12 @@ def is_local(spark: SparkSession) -> bool:
 def allocates_dynamically(spark: SparkSession) -> bool:
     enabled = spark.conf.get("spark.dynamicAllocation.enabled", None) or ""
     return enabled.lower() == "true" and not is_local(spark)
+
+
+def spare_address_space(spark: SparkSession) -> None:
+    """spark.executor.pyspark.memory caps addresses, and Arrow's usual allocator reserves a gigabyte of them."""
+    if not is_remote() and spark.conf.get("spark.executor.pyspark.memory", None):
+        spark.sparkContext.environment.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def executor_hosts(spark: SparkSession) -> list[str]:

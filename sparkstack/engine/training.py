@@ -80,7 +80,9 @@ class Training:
         """An upper bound, if negatives are sampled."""
         rows = int(sum(self.profile.summary.labelled[fold] for fold in folds) * self.share)
         outputs = len(self.labels.names) if self.labels.task == "multiclass" else 1
-        return Shape(rows, len(self.profile.layout.slots), self.profile.sparse_entries, outputs)
+        slots = self.profile.layout.slots
+        categories = sum(slot.categories > 0 for slot in slots)
+        return Shape(rows, len(slots), self.profile.sparse_entries, outputs, categories)
 
     def cells(self, shards: int = 1, whole_groups: bool = False) -> DataFrame:
         """The trainable rows, packed; see `exchange.blocks_in` and `Packer.unpack`."""

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import re
+import sys
+import zipimport
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
@@ -13,6 +16,21 @@ from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 from sparkstack.errors import InputError
 
 _CHUNK_BYTES = 32 << 20
+_modules_when_settled = 0
+
+
+def settle_worker() -> None:
+    """Spare this Python worker's later tasks a fifth of a second each, after anything new was imported.
+
+    Around every task pyspark rereads each zip that it imported from, and collects all garbage.
+    """
+    global _modules_when_settled
+    if len(sys.modules) != _modules_when_settled:
+        _modules_when_settled = len(sys.modules)
+        for path, finder in list(sys.path_importer_cache.items()):
+            if isinstance(finder, zipimport.zipimporter):
+                del sys.path_importer_cache[path]
+        gc.freeze()
 
 
 def collect_arrow(df: DataFrame) -> pa.Table:
@@ -31,6 +49,7 @@ def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
 
 def chunks(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[dict[str, pa.Array]]:
     """A task's batches as named columns, merged so that per-column overheads stay small."""
+    settle_worker()
     held: list[pa.RecordBatch] = []
     size = 0
     for batch in batches:

@@ -55,7 +55,13 @@ def _estimates(plan: Plan) -> list[str]:
     rows, k = min(plan.rows, config.max_rows or plan.rows), config.folds.k or 5
     slots = len(model_inputs(config.columns, []))
     outputs = len(plan.labels.names) if plan.labels.task == "multiclass" else 1
-    shape = Shape(int(rows * (1 - config.folds.holdout) * (k - 1) / k), slots, 0, outputs)
+    shape = Shape(
+        int(rows * (1 - config.folds.holdout) * (k - 1) / k),
+        slots,
+        0,
+        outputs,
+        len(config.columns.categories),
+    )
     first = config.levels[0]
     seconds = (
         k * len(first.labels or []) * sum(from_json(spec).cost(shape) for spec in first.learners.values())

@@ -32,6 +32,7 @@ def with_text_features(config: JobConfig, treatments: list[Treatment]) -> JobCon
             "inputCol": one.column,
             "outputCol": derived_name(one.column, "words"),
             "mode": "characters" if one.unspaced else "words",
+            "weighting": "unit",
         }
         for one in treatments
         if one.role == "text" and one.column not in read

@@ -19,10 +19,9 @@ from sparkstack.engine.transfer import input_errors_from_tasks
 from sparkstack.errors import InputError, suggest
 from sparkstack.job.inputs import JobInputsModel
 from sparkstack.job.tables import Table, check_writable, read_table, refuse_overlap, write_table
+from sparkstack.serving.frames import WIDEST_ARRAY
 from sparkstack.serving.job_model import decision_of, written_outputs
 from sparkstack.serving.scorer import Scorer, Sequence
-
-_WIDEST_ARRAY = 10_000
 
 
 def score_job(
@@ -101,6 +100,6 @@ def as_plain(rows: DataFrame, name: str) -> list[Column]:
     if not isinstance(field.dataType, VectorUDT):
         return [col(name).alias(name, metadata={})]
     group = field.metadata.get("ml_attr", {})
-    if "attrs" in group or group.get("num_attrs", 0) <= _WIDEST_ARRAY:
+    if "attrs" in group or group.get("num_attrs", 0) <= WIDEST_ARRAY:
         return [F.when(col(name).isNotNull(), vector_to_array(col(name))).alias(name)]
     return [F.unwrap_udt(col(name))[part].alias(f"{name}_{part}") for part in ("indices", "values")]

@@ -12,7 +12,9 @@ import numpy as np
 from sparkstack.errors import InputError, suggest
 from sparkstack.learners.base import Learner, Model, Shape
 from sparkstack.learners.matrix import Matrix, Slot, Target, Task
+from sparkstack.learners.narrowing import Narrowing, narrowed
 from sparkstack.learners.settings import require_number
+from sparkstack.records import record
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_matrix
@@ -79,6 +81,27 @@ class TreeModel(Model):
         """The base score plus the trees' outputs, before the link function."""
 
 
+@record("narrowed_trees")
+class NarrowedTrees(TreeModel):
+    narrowing: Narrowing
+    trees: TreeModel
+
+    def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        return self.trees.predict(self.narrowing.apply(inputs), threads)
+
+    def nodes(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        return self.trees.nodes(self.narrowing.apply(inputs), threads)
+
+    def node_values(self) -> list[np.ndarray]:
+        return self.trees.node_values()
+
+    def raw(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
+        return self.trees.raw(self.narrowing.apply(inputs), threads)
+
+    def importance(self) -> dict[str, float]:
+        return self.trees.importance()
+
+
 class Plan(NamedTuple):
     """The settings that steer training, as opposed to those handed to the library."""
 
@@ -97,6 +120,7 @@ class Booster(Learner):
 
     def __init__(self, **params: Any) -> None:
         super().__init__(**params)
+        self._native()  # refuses an unknown name
 
     @property
     def plan(self) -> Plan:
@@ -149,6 +173,13 @@ class Booster(Learner):
 
     def fit_trees(self, inputs: Matrix, target: Target, threads: int = 1) -> TreeModel:
         """Like `fit`, but trees for every class even where the rows lack some."""
+        by_position = any(name in self.given for name in self.per_column)
+        narrow = None if by_position else inputs.shared("narrowed", lambda: narrowed(inputs, target))
+        if narrow is None:
+            return self._boost(inputs, target, threads)
+        return NarrowedTrees(narrow[0], self._boost(narrow[1], target, threads))
+
+    def _boost(self, inputs: Matrix, target: Target, threads: int) -> TreeModel:
         plan, rounds = self.plan, self.plan.n_estimators
         split = stopping_split(target) if plan.early_stopping_rounds else None
         if split is not None:

@@ -1,0 +1,90 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from sparkstack import InputError
+from sparkstack.job.config import checked_config
+from sparkstack.job.config_file import load_config
+
+BASE = "input: rows.csv\nlabel: y\noutput: run\n"
+LEVEL = "levels:\n- learners: {a: &net {type: ElasticNet, alpha: 1e-4}, b: *net}\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_text(text, *assignments):
+        (tmp_path / "job.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_config(str(tmp_path / "job.yaml"), assignments=assignments)
+
+    return from_text
+
+
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parents[2].glob("conf/*.yaml")), ids=lambda path: path.name
+)
+def test_the_examples_are_valid_and_survive_being_written(path):
+    config = load_config(str(path))
+    assert checked_config(yaml.safe_load(config.to_yaml())) == config
+
+
+def test_values_are_read_as_people_mean_them(load):
+    config = load(
+        "\ufeff" + (BASE + LEVEL + "positive: no\ncolumns: {ignore: [1, on]}\n").replace("\n", "\r\n")
+    )
+    assert (config.positive, config.columns.ignore) == ("no", ["1", "on"])
+    assert config.levels[0].learners["a"]["alpha"] == 0.0001
+
+
+def test_set_changes_one_place(load):
+    config = load(
+        BASE + LEVEL, "levels.0.learners.a.alpha=0.5", "folds.k=3", "spark.sql.shuffle.partitions=7"
+    )
+    assert [spec["alpha"] for spec in config.levels[0].learners.values()] == [0.5, 0.0001]
+    assert (config.folds.k, config.spark) == (3, {"spark.sql.shuffle.partitions": "7"})
+
+
+BOMB = "a0: &a0 [1, 1, 1, 1]\n" + "".join(
+    f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]\n" for n in range(12)
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BASE + "lable: y", "no key 'lable'. Did you mean 'label'"),
+        (BASE + "folds: {sede: 1}", "'folds.sede'. Did you mean 'seed'"),
+        (BASE + "levels: [{lerners: {}}]", "Did you mean 'learners'"),
+        (BASE + "levels: [{learners: {a: {type: XGBost}}}]", "Did you mean 'XGBoost'"),
+        (BASE + "levels: [{learners: {a: {type: ElasticNet, alfa: 1}}}]", "alfa"),
+        (BASE + "levels: [{learners: {a: {type: XGBoost, max_dept: 1}}}]", "Did you mean 'max_depth'"),
+        (BASE + "levels: [{learners: {a: {type: TargetRates}}}]", "inside a Chain"),
+        (BASE + "folds: {scheme: time}", "they need it"),
+        (BASE + "label: z", "given twice in line 4"),
+        ("input: rows.csv", "`label`"),
+        ("id,y\n1,0\n", "not a config"),
+        (b"label: gr\xf6\xdfe", "UTF-8"),
+        ("#" * 2**21, "over 1 MiB"),
+        (BOMB, "fewer aliases"),
+    ],
+    ids=lambda value: value[-30:],
+)
+def test_a_bad_config_names_its_cause(load, text, message):
+    with pytest.raises(InputError, match=message):
+        load(text)
+
+
+def test_help_and_config_errors_import_no_heavy_library(tmp_path):
+    (tmp_path / "job.yaml").write_text(BASE + LEVEL + "flods: {}")
+    program = (
+        "import sys; from sparkstack.cli import run\n"
+        "codes = run(['--help']), run(['train', 'job.yaml'])\n"
+        "print(codes, {'pyspark', 'pandas', 'sklearn', 'scipy', 'xgboost', 'lightgbm', 'numba'} & set(sys.modules))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    assert done.stdout.endswith("(0, 2) set()\n")
+    assert done.stderr == "Error: The config has no key 'flods'. Did you mean 'folds'?\n"
