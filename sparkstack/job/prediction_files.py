@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from sparkstack.errors import InputError, suggest
 from sparkstack.job.tables.dialect import sniff_file, undecodable
-from sparkstack.job.tables.shapes import NUMBER_PATTERNS, decide
+from sparkstack.job.tables.shapes import NUMBER_PATTERNS, TEXT_PATTERNS, decide
 from sparkstack.job.tables.spec import Table, format_of_name
 from sparkstack.serving.values import as_numbers, as_text, is_number, is_text, is_time
 
@@ -114,7 +114,8 @@ class ValueFile:
     def _not_a_number(self, name: str, row: int) -> InputError:
         return InputError(
             f"Column {name!r} of {self.source} holds {self.columns[name][row].as_py()!r} for the id "
-            f"{self.ids[row].as_py()!r}, where a number belongs. Correct it or, for labels, use the method vote."
+            f"{self.ids[row].as_py()!r}, where a number belongs. Correct it, pick another column with "
+            "--column or, for labels, use the method vote."
         )
 
 
@@ -146,6 +147,8 @@ def read_values(source: Table, id_column: str) -> ValueFile:
         )
     if ids.null_count:
         raise InputError(f"{source} has {ids.null_count:,} rows with no id. Give each row one.")
+    if re.fullmatch(TEXT_PATTERNS["total"], last := str(ids[-1].as_py())):
+        raise InputError(f"{source} ends with a row named {last!r}. Remove the row of totals.")
     if pc.count_distinct(ids).as_py() < len(ids):
         values, counts = ids.value_counts().flatten()
         repeated = values.filter(pc.greater(counts, 1))

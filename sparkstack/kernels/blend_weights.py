@@ -57,7 +57,7 @@ def nnls(task: str, columns: Sequence[np.ndarray], labels: np.ndarray, row_weigh
     if task == "multiclass":
         scale, wanted = scale[:, None], labels[:, None] == np.arange(columns[0].shape[1])
     system = np.column_stack([(column * scale).ravel() for column in (*columns, wanted)])
-    triangle = np.linalg.qr(system, mode="r")
+    triangle = np.asarray(np.linalg.qr(system, mode="r"))
     triangle /= np.abs(triangle).max() or 1  # the solver's tolerance is absolute
     weights, _ = solve(triangle[:, :-1], triangle[:, -1], maxiter=100 * len(columns))
     if not weights.any():

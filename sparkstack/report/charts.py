@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, FuncFormatter, MaxNLocator
 
 from sparkstack.report.metrics import Gain, Line
 from sparkstack.report.wording import percent
@@ -30,6 +30,7 @@ _STYLE: dict[Any, Any] = {
     "font.size": 9,
     "axes.labelcolor": _MUTED,
     "axes.formatter.useoffset": False,
+    "axes.formatter.limits": (-9, 9),
     "axes.axisbelow": True,
     "grid.color": _RULE,
     **{f"axes.spines.{side}": False for side in ("left", "right", "top", "bottom")},
@@ -58,7 +59,7 @@ def styled() -> Iterator[None]:
 
 
 def lines(plot: Plot, shown: Sequence[Line]) -> Markup:
-    axes = _axes(3.1, 2.7, left=0.68, bottom=0.48)
+    axes = _axes(3.1, 2.7, left=0.72, bottom=0.48)
     for place, line in reversed(list(enumerate(shown))):
         marker = "o" if plot.markers or len(line.x) == 1 else None
         axes.plot(line.x, line.y, color=COLOURS[place], linewidth=1.8, marker=marker, markersize=3)
@@ -70,6 +71,8 @@ def lines(plot: Plot, shown: Sequence[Line]) -> Markup:
         axes.axhline(plot.level, **guide)
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 2.5, 5, 10]))
+        if np.abs(axis.get_data_interval()).max() >= 10_000:
+            axis.set_major_formatter(EngFormatter(sep=""))
     axes.set(xlabel=plot.x, ylabel=plot.y)
     axes.grid()
     return _svg(axes)

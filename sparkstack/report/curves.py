@@ -108,7 +108,7 @@ def _residuals(shown: dict[str, np.ndarray], rows: Rows) -> dict[str, list[Line]
         for name, share in _BANDS.items()
     ]
     reach = np.quantile(np.abs(residuals), 0.99) or 1
-    edges = np.linspace(-reach, reach, int(np.clip(np.sqrt(rows.size), 5, 61)) + 1)
+    edges = np.linspace(-reach, reach, int(np.clip(np.sqrt(rows.size) / 2, 5, 35)) + 1)
     middles, shares = (edges[1:] + edges[:-1]) / 2, weights / weights.sum()
     histograms = [
         _line(name, middles, np.histogram(rows.labels - predicted, edges, weights=shares)[0])

@@ -64,7 +64,7 @@ class Blended(Weighted):
         blend = self.blend({name: self.numbers(columns[name], name) for name in self.inputs})
         if self.classes:
             return {self.name: dense_vectors(blend, null=np.isnan(blend).any(axis=1))}
-        return {self.name: pa.array(blend, mask=np.isnan(blend))}
+        return {self.name: pa.array(blend, from_pandas=True)}
 
     def numbers(self, array: pa.Array, name: str) -> np.ndarray:
         if not self.classes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -37,41 +38,16 @@ class Expected:
     type: pa.DataType | None = None
     keys: list[pa.Array] = field(default_factory=list)  # as text, if it is a category
 
-    def array(self, values: np.ndarray | pd.Series) -> pa.Array:
-        if self._plain_dtype is not None and values.dtype == self._plain_dtype:
-            return pa.array(np.asarray(values), self.type)
-        array = self._converted(values)
-        if array.null_count == len(array):  # pandas takes a column of gaps for floats
-            return pa.nulls(len(array), self.type)
+    def conformed(self, array: pa.Array) -> pa.Array:
         if array.type == self.type:
             return array
+        if array.null_count == len(array):  # pandas takes a column of gaps for floats
+            return pa.nulls(len(array), self.type)
         if self.type is not None:
             array = self._as_trained(array, self.type)
         if self.keys and is_number(array.type):
             self._refuse_lost_digits(array)
         return array
-
-    @cached_property
-    def _plain_dtype(self) -> np.dtype | None:
-        """The NumPy numbers that need no thought, being what training had."""
-        return np.dtype(self.type.to_pandas_dtype()) if self.type and is_number(self.type) else None
-
-    def _converted(self, values: np.ndarray | pd.Series) -> pa.Array:
-        try:
-            array = pa.array(values, from_pandas=True)
-        except (pa.ArrowException, OverflowError) as error:
-            if not any(hasattr(value, "toArray") for value in values):
-                raise InputError(f"Column {self.name!r} cannot be read: {error}. Give it one type.") from None
-            array = pa.array(map(_vector_fields, values), VECTOR)
-        if isinstance(array, pa.ChunkedArray):
-            array = array.combine_chunks()
-        if pa.types.is_dictionary(array.type):
-            return array.dictionary_decode()
-        if pa.types.is_struct(array.type) and {part.name for part in array.type} == {
-            part.name for part in VECTOR
-        }:
-            return pa.array(array.to_pylist(), VECTOR)  # as pandas reads a vector from Parquet
-        return array.cast(pa.list_(pa.string())) if array.type == _EMPTY_LISTS else array
 
     def _as_trained(self, array: pa.Array, kind: pa.DataType) -> pa.Array:
         if is_text(array.type) and (is_number(kind) or is_time(kind)):
@@ -108,16 +84,43 @@ def _vector_fields(vector: Any) -> dict[str, Any] | None:
     return {"type": 1, "values": vector.toArray()} if hasattr(vector, "toArray") else None
 
 
+def _converted(name: str, values: np.ndarray | pd.Series) -> pa.Array:
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError) as error:
+        if not any(hasattr(value, "toArray") for value in values):
+            raise InputError(f"Column {name!r} cannot be read: {error}. Give it one type.") from None
+        array = pa.array(map(_vector_fields, values), VECTOR)
+    if isinstance(array, pa.ChunkedArray):
+        array = array.combine_chunks()
+    if pa.types.is_dictionary(array.type):
+        return array.dictionary_decode()
+    if pa.types.is_struct(array.type) and {part.name for part in array.type} == {
+        part.name for part in VECTOR
+    }:
+        return pa.array(array.to_pylist(), VECTOR)  # as pandas reads a vector from Parquet
+    return array.cast(pa.list_(pa.string())) if array.type == _EMPTY_LISTS else array
+
+
 def arrow_columns(frame: pd.DataFrame, wanted: list[Expected]) -> Columns:
-    if len(frame) > _FEW_ROWS:
-        return {column.name: column.array(frame[column.name]) for column in wanted}
-    # For a few rows, making a Series of each column would take longer than the trees do.
-    dtypes, cells, arrays = frame.dtypes.tolist(), frame.to_numpy(object), {}
-    places = {name: place for place, name in enumerate(frame.columns.tolist())}
-    for column in wanted:
-        dtype, values = dtypes[places[column.name]], cells[:, places[column.name]]
-        is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biufO"
-        arrays[column.name] = column.array(values.astype(dtype) if is_plain else frame[column.name])
+    ready = _from_cells(frame, {column.name for column in wanted}) if len(frame) <= _FEW_ROWS else {}
+    for name in (column.name for column in wanted if column.name not in ready):
+        ready[name] = _converted(name, frame[name])
+    return {column.name: column.conformed(ready[column.name]) for column in wanted}
+
+
+def _from_cells(frame: pd.DataFrame, names: set[str]) -> Columns:
+    """The columns of NumPy numbers or objects. For a few rows, a Series of each would take longer than the trees."""
+    cells, rows, headers = frame.to_numpy(object).T, len(frame), frame.columns.tolist()
+    arrays, places_by_dtype = {}, defaultdict(list)
+    for place, (name, dtype) in enumerate(zip(headers, frame.dtypes.tolist(), strict=True)):
+        if name in names and isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+            places_by_dtype[dtype].append(place)
+        elif name in names and dtype == "object":
+            arrays[name] = _converted(name, cells[place])
+    for dtype, places in places_by_dtype.items():
+        joined = pa.array(cells[places].astype(dtype).ravel(), from_pandas=True)
+        arrays |= {headers[place]: joined.slice(number * rows, rows) for number, place in enumerate(places)}
     return arrays
 
 

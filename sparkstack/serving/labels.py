@@ -47,7 +47,7 @@ class Labels:
         """NaN becomes null."""
         if self.task == "multiclass":
             return dense_vectors(predictions, null=np.isnan(predictions[:, 0]))
-        return pa.array(predictions, mask=np.isnan(predictions))
+        return pa.array(predictions, from_pandas=True)
 
     def from_arrow(self, array: pa.Array, column: str) -> np.ndarray:
         return to_dense(array, len(self.names), column) if self.task == "multiclass" else as_numbers(array)
@@ -124,7 +124,7 @@ class Decision(Scorer):
             return {self.prediction: source}
         scores = self.labels.from_arrow(source, self.source)
         best = scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0.5).astype(np.int64)
-        unknown = source.is_null().to_numpy(zero_copy_only=False)
+        unknown = source.is_null().to_numpy(zero_copy_only=False) if source.null_count else None
         return {
             self.prediction: self.labels.classes.take(pa.array(best, mask=unknown)),
             self.probability: source,

@@ -64,6 +64,8 @@ class Input:
             return np.full((len(array), self.width) if self.role == "vector" else len(array), np.nan)
         if self.vocabulary is not None:
             found = self.vocabulary.positions(array)
+            if found.min(initial=0) >= 0:
+                return found.astype(np.float64)
             return np.where(found == NULL, np.nan, np.where(found == UNSEEN, len(self.vocabulary), found))
         numbers = to_dense(array, self.width, self.name) if self.role == "vector" else as_numbers(array)
         return numbers if self.shift is None else numbers - self.shift

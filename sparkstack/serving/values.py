@@ -80,7 +80,8 @@ class Vocabulary:
         import pandas as pd
 
         if len(array) <= _FEW_VALUES:  # the way below costs as much as a few dozen single look-ups
-            return np.array([self._position(key) for key in as_text(array).to_pylist()], np.intp)
+            keys = array if pa.types.is_integer(array.type) or is_text(array.type) else as_text(array)
+            return np.array([self._position(key) for key in keys.to_pylist()], np.intp)
         encoded = pc.dictionary_encode(array, null_encoding="encode")
         distinct = as_text(encoded.dictionary)
         found = self._index.get_indexer(pd.Index(distinct.to_numpy(zero_copy_only=False), dtype=object))
@@ -88,7 +89,7 @@ class Vocabulary:
             found[distinct.is_null().to_numpy(zero_copy_only=False)] = NULL
         return found[encoded.indices.to_numpy()]
 
-    def _position(self, key: str | None) -> int:
+    def _position(self, key: str | int | None) -> int:
         if key is None:
             return NULL
-        return self._index.get_loc(key) if key in self._index else UNSEEN
+        return self._index.get_loc(str(key)) if str(key) in self._index else UNSEEN

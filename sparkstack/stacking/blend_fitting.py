@@ -19,6 +19,7 @@ from sparkstack.kernels.blend_weights import LEARNED
 from sparkstack.kernels.blending import rank_knots
 from sparkstack.kernels.calibration import scaling_that_helps
 from sparkstack.kernels.threads import serial_blas
+from sparkstack.learners.matrix import Task
 from sparkstack.serving.blend import Blended
 from sparkstack.serving.labels import Labels
 from sparkstack.serving.scorer import Columns
@@ -62,7 +63,7 @@ def _labels(rows: DataFrame, settings: Any, blend: Blended) -> Labels:
     require_columns(rows, [settings.labelCol], "Blend")
     if settings.labelCol in settings.inputCols:
         raise InputError(f"Blend has its label, {settings.labelCol!r}, in inputCols. Take it out.")
-    task = settings.task or ("multiclass" if blend.classes else None)
+    task: Task | None = settings.task or ("multiclass" if blend.classes else None)
     labels = find_labels(rows, settings.labelCol, task, settings.positive)
     classes = labels.names if labels.task == "multiclass" else None
     named = any(slot_names(rows.schema[name].metadata) for name in settings.inputCols)

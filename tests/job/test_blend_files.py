@@ -141,6 +141,7 @@ def test_correlations_match_pandas(capsys):
         ("id,p\na,1\nb,nan\n", [], "'nan' for the id 'b'"),
         ("id,p\na,1\nb,high\n", [], "'high' for the id 'b'"),
         ("id;p\na;1,234\nb;2\n", [], "a fraction or thousands"),
+        ("id,p\na,1\nb,1\nTotal,2\n", [], "row of totals"),
         ("id,p\n", [], "no rows"),
         ("key,p\na,1\nb,1\n", [], "no column 'id'"),
         ("id,p,q\na,1,1\nb,1,1\n", [], "the same class columns"),
