@@ -14,6 +14,7 @@ from pyspark.sql import DataFrame
 
 from sparkstack import records
 from sparkstack.engine.exchange import in_tasks
+from sparkstack.engine.idle_cores import IdleCores
 from sparkstack.engine.packing import Fit, Packer
 from sparkstack.engine.scheduling import Unit, plan_tasks
 from sparkstack.engine.scoring import task_threads
@@ -43,13 +44,13 @@ def fit_by_fold(training: Training, orders: list[Order]) -> DataFrame:
     by_key = {order.key: order for order in orders}
     tasks = [[[by_key[key] for key in unit.costs] for unit in task] for task in _plan(training, orders)]
     expected_rows = None if training.sampled else training.shape(training.tags).rows
-    packer = training.packer
-    return in_tasks(
-        training.cells(),
-        len(tasks),
-        lambda number, blocks: _work(tasks[number], packer, blocks, expected_rows),
-        RESULTS,
-    )
+    packer, idle = training.packer, IdleCores(training.rows.sparkSession, len(tasks))
+
+    def work(number: int, blocks: Iterator[bytearray]) -> Iterator[pa.RecordBatch]:
+        with idle.lent_to(number):
+            yield from _work(tasks[number], packer, blocks, expected_rows)
+
+    return in_tasks(training.cells(), len(tasks), work, RESULTS)
 
 
 def _plan(training: Training, orders: list[Order]) -> list[list[Unit]]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -21,13 +21,16 @@ from sparkstack.learners.boosting import (
     column_runs,
     joined,
 )
-from sparkstack.learners.matrix import Matrix, Target
+from sparkstack.learners.lent_threads import usable_threads
+from sparkstack.learners.matrix import Matrix, Slot, Target
 from sparkstack.learners.shard import Shard
 from sparkstack.records import record
 
 if TYPE_CHECKING:
     import xgboost
     from scipy.sparse import csr_matrix
+
+SKETCHED_ROWS = 100_000
 
 
 class XGBoost(Booster):
@@ -88,7 +91,10 @@ class XGBoost(Booster):
             from sparkstack.learners._xgb_shards import binned_shard
 
             return binned_shard(inputs, target, read, **settings)
-        return xgboost.QuantileDMatrix(read(inputs), target.values, weight=target.weights, **settings)
+        rows, settings["nthread"] = read(inputs), usable_threads(threads)
+        if like is None and len(inputs) > 2 * SKETCHED_ROWS and inputs.sparse is None:
+            settings["ref"] = _bins_of_a_sample(rows, target.weights, inputs.slots, settings)
+        return xgboost.QuantileDMatrix(rows, target.values, weight=target.weights, **settings)
 
     def model(self, booster: xgboost.Booster, inputs: Matrix) -> XGBoostModel:
         """A trained booster as a record."""
@@ -102,10 +108,10 @@ class XGBoost(Booster):
     ) -> tuple[TreeModel, int]:
         import xgboost
 
-        params = self.params(target, threads)
+        params, borrowing = self.params(target, threads), [_borrower(threads)]
         if split is None:
             rows = inputs.shared((self.shares, "all"), lambda: self.binned(inputs, target, threads))
-            return self.model(xgboost.train(params, rows, rounds), inputs), rounds
+            return self.model(xgboost.train(params, rows, rounds, callbacks=borrowing), inputs), rounds
 
         def both_sides() -> tuple[xgboost.DMatrix, xgboost.DMatrix]:
             train = self.binned(inputs.take(split.train), target.take(split.train), threads)
@@ -114,10 +120,50 @@ class XGBoost(Booster):
         train, held = inputs.shared((self.shares, "split"), both_sides)
         patience = self.plan.early_stopping_rounds
         booster = xgboost.train(
-            params, train, rounds, evals=[(held, "held")], early_stopping_rounds=patience, verbose_eval=False
+            params,
+            train,
+            rounds,
+            evals=[(held, "held")],
+            early_stopping_rounds=patience,
+            verbose_eval=False,
+            callbacks=borrowing,
         )
         best = booster.best_iteration + 1
         return self.model(booster[:best], inputs), best
+
+
+def _bins_of_a_sample(
+    rows: np.ndarray, weights: np.ndarray | None, slots: Sequence[Slot], settings: dict[str, Any]
+) -> xgboost.DMatrix:
+    """Finding quantiles takes longer than binning, and a sample finds them nearly as well."""
+    import xgboost
+
+    sample = np.arange(0, len(rows), len(rows) // SKETCHED_ROWS)
+    # Values that the sample missed must still get bins: every category, and each column's extremes.
+    extremes = np.vstack([np.fmin.reduce(rows), np.fmax.reduce(rows)])
+    coded = np.array([slot.categories > 0 for slot in slots])
+    codes = np.arange(np.nan_to_num(extremes[1, coded]).max(initial=-1) + 1, dtype=np.float32)
+    every_code = np.where(coded, np.minimum(codes[:, None], extremes[1]), np.float32("nan"))
+    sketched = np.vstack([rows[sample], extremes, every_code])
+    if weights is not None:
+        weights = np.append(weights[sample], np.full(len(sketched) - len(sample), weights.min()))
+    return xgboost.QuantileDMatrix(sketched, weight=weights, **settings)
+
+
+def _borrower(threads: int) -> xgboost.callback.TrainingCallback:
+    """XGBoost adds float32 gradients up as doubles, so its trees do not depend on the thread count."""
+    import xgboost
+
+    class Borrower(xgboost.callback.TrainingCallback):
+        using = threads
+
+        def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+            if (usable := usable_threads(threads)) != self.using:
+                model.set_param("nthread", usable)
+                self.using = usable
+            return False
+
+    return Borrower()
 
 
 def table(inputs: Matrix, max_categories: int) -> np.ndarray | csr_matrix:
