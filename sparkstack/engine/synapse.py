@@ -10,10 +10,12 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from importlib import metadata
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyspark
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -26,6 +28,7 @@ from sparkstack.engine.fold_route import Order, result
 from sparkstack.engine.packing import Packer
 from sparkstack.engine.session import jvm_and_hadoop_configuration
 from sparkstack.engine.training import Training
+from sparkstack.errors import InputError
 from sparkstack.learners import LightGBM, Matrix, Target
 from sparkstack.learners.boosting import column_runs
 from sparkstack.learners.lgbm import LightGBMModel, table
@@ -38,6 +41,19 @@ _SCHEMA = T.StructType(
     + [T.StructField(name, T.DoubleType()) for name in ("label", "weight", "tag", "known")]
 )
 log = logging.getLogger("sparkstack")
+
+
+def synapse_properties() -> dict[str, str]:
+    """What a session must start with for SynapseML to fit LightGBM: the jars that match the installed extra."""
+    line = ".".join(pyspark.__version__.split(".")[:2])
+    if line != "3.5":
+        log.warning(
+            "Maven Central has no SynapseML for Spark %s, so LightGBM's own distributed mode is used.", line
+        )
+        return {}
+    for installed in metadata.distributions(name="synapseml"):
+        return {"spark.jars.packages": f"com.microsoft.azure:synapseml-lightgbm_2.12:{installed.version}"}
+    raise InputError("SynapseML is not installed. Install sparkstack with its extra `synapse`.")
 
 
 def fit_by_synapse(

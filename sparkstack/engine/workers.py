@@ -15,7 +15,7 @@ import pyarrow as pa
 from pyspark.sql import SparkSession
 
 from sparkstack.engine.fingerprints import library_versions
-from sparkstack.engine.session import executor_hosts, is_local, machine_memory, resources
+from sparkstack.engine.session import executor_hosts, is_local, machine_memory, resources, spare_address_space
 from sparkstack.engine.transfer import collect_arrow
 from sparkstack.errors import InputError
 
@@ -42,6 +42,7 @@ class Memory(NamedTuple):
 
 def check_executors(spark: SparkSession) -> None:
     """Raise `InputError` if executors' libraries differ from the driver's. One small job per session."""
+    spare_address_space(spark)
     if not is_local(spark):
         _probe(spark)
 

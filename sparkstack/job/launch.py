@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
 _SMALL_INPUT_BYTES = 16 << 20
-_LISTS = ("spark.jars.packages", "spark.sql.extensions")
+_LISTS = ("spark.jars.packages", "spark.sql.extensions", "spark.archives", "spark.files")
 
 
 def spark_for(tables: Iterable[Table | None], given: Mapping[str, str | bool] | None = None) -> SparkSession:
@@ -21,15 +21,21 @@ def spark_for(tables: Iterable[Table | None], given: Mapping[str, str | bool] | 
 
     named = [table for table in tables if table is not None]
     needed = {"spark.sql.session.timeZone": "UTC", **spark_properties(named)}
-    own = {
-        name: str(value).lower() if isinstance(value, bool) else value
-        for name, value in (given or {}).items()
-    }
-    own |= {name: f"{own[name]},{needed[name]}" for name in _LISTS if name in own and name in needed}
     files = local_files(named[0]) if named else []
     return start_spark(
-        needed | own, brief=0 < sum(file.stat().st_size for file in files) < _SMALL_INPUT_BYTES
+        merged_properties(needed, given or {}), brief=0 < sum(file.stat().st_size for file in files) < _SMALL_INPUT_BYTES
     )
+
+
+def merged_properties(*layers: Mapping[str, str | bool]) -> dict[str, str]:
+    """Each layer overrides those before it, except that lists such as jars add up."""
+    merged: dict[str, str] = {}
+    for name, value in (item for layer in layers for item in layer.items()):
+        text = str(value).lower() if isinstance(value, bool) else value
+        if name in _LISTS and name in merged:
+            text = ",".join(dict.fromkeys(f"{text},{merged[name]}".split(",")))
+        merged[name] = text
+    return merged
 
 
 def local_files(table: Table) -> list[Path]:

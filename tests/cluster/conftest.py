@@ -1,0 +1,20 @@
+import pytest
+
+from benchmarks.cluster_tools import application, standalone
+from sparkstack.engine.session import start_spark
+from tests.cluster.reference import ONE_MACHINE, predictions, stage, training_rows
+
+
+@pytest.fixture(scope="session")
+def expected():
+    """The reference fit's predictions in local mode."""
+    start_spark(ONE_MACHINE, brief=True)
+    with application(ONE_MACHINE) as spark:
+        rows = training_rows(spark)
+        return predictions(stage().fit(rows), rows)
+
+
+@pytest.fixture(scope="session")
+def cluster(tmp_path_factory):
+    with standalone(tmp_path_factory.mktemp("cluster")) as started:
+        yield started
