@@ -35,7 +35,8 @@ def section(schema: dict[str, Any]) -> Iterator[str]:
     for key, field in schema["properties"].items():
         default = field.get("default")
         shown = "" if default in (None, [], {}) or isinstance(default, dict) else f"`{json.dumps(default)}`"
-        yield f"| `{key}` | {kind(field)} | {'required' if key in schema.get('required', []) else shown} | {field['description']} |"
+        shown = "required" if key in schema.get("required", []) else shown
+        yield f"| `{key}` | {kind(field)} | {shown} | {field['description']} |"
 
 
 def page() -> str:

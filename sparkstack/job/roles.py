@@ -14,7 +14,7 @@ from sparkstack.serving.layout import role_of
 from sparkstack.serving.values import is_text
 
 _NAMED_LIKE_AN_ID = re.compile(
-    r"(?i:(^|[^a-z])(id|uuid|key|code|zip|zipcode|postcode|sku|index))$|[a-z](Id|ID)$"
+    r"(?i:(^|[^a-z])(id|uuid|key|code|zip|zipcode|postcode|sku|index))$|[a-z](Id|ID|Code|Key)$"
 )
 _GIVEN_AWAY_BY_NULLS = 0.9
 _NEARLY_GIVEN_AWAY = 0.95
