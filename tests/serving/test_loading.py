@@ -37,7 +37,8 @@ def table(clicks):
 
 
 def collected(df):
-    return pd.DataFrame([row.asDict() for row in df.collect()], dtype=object).sort_values("id")
+    rows = sorted((row.asDict() for row in df.collect()), key=lambda row: row["id"])
+    return pd.DataFrame(rows, index=np.arange(len(rows))[::-1], dtype=object)
 
 
 @pytest.fixture(scope="module")
