@@ -22,7 +22,7 @@ from sparkstack.report.wording import percent
 COLOURS = ["#2456d6", "#e8871e", "#14907a", "#a347b8", "#d2455b"]
 _GOOD, _BAD, _MUTED, _RULE, _INK = "#14907a", "#d2455b", "#667085", "#e7eaf0", "#1b2433"
 _SHADES = LinearSegmentedColormap.from_list("shades", ["#f3f6fd", "#9db6f0", "#1c43a8"])
-_LONGEST_NAME = 30
+_LONGEST_NAME = 36
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "sparkstack",
@@ -109,8 +109,8 @@ def bars(values: dict[str, float], labels: Sequence[str]) -> Markup:
 def heatmap(names: Sequence[str], table: Sequence[Sequence[float | None]], digits: int) -> Markup:
     """Rows carry a number and a name, and columns the number."""
     values = np.ma.masked_invalid(np.array(table, dtype=float))
-    labels = [f"{_shortened(name)}  {number}" for number, name in enumerate(names, 1)]
-    axes = _axes(5.3, 0.28 * len(names) + 0.4, left=_room_for(names) + 0.25, bottom=0.28)
+    labels = [f"{_shortened(name)} ({number})" for number, name in enumerate(names, 1)]
+    axes = _axes(5.3, 0.28 * len(names) + 0.4, left=_room_for(names) + 0.35, bottom=0.28)
     low, high = (values.min(), values.max()) if values.count() else (0, 1)
     low = min(low, high - 0.01)
     axes.pcolormesh(values, cmap=_SHADES, vmin=low, vmax=high, edgecolors="white", linewidth=1.5)
@@ -121,7 +121,7 @@ def heatmap(names: Sequence[str], table: Sequence[Sequence[float | None]], digit
         text = "1" if round(value, digits) == 1 else f"{value:.{digits}f}".replace("0.", ".", 1)
         axes.text(column + 0.5, row + 0.5, text, color=colour, size=size, ha="center", va="center")
     centres = np.arange(len(names)) + 0.5
-    axes.set_xticks(centres, map(str, range(1, len(names) + 1)))
+    axes.set_xticks(centres, [f"({number})" for number in range(1, len(names) + 1)])
     axes.set_yticks(centres, labels, color=_INK)
     axes.invert_yaxis()
     return _svg(axes)
