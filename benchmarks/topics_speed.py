@@ -28,7 +28,6 @@ from sparkstack import CooccurrenceTopics, CooccurrenceTopicsModel
 from sparkstack.kernels.topics import Method, fit_topics
 
 K = 5
-WARM_UP_ROWS = 20_000
 EVALUATION_STEPS = 30
 Pair = tuple[str, str]
 Shares = Callable[
@@ -116,10 +115,10 @@ def perplexity(shares: np.ndarray, train: csr_matrix, held_out: csr_matrix) -> f
 def compare_lda(paths: dict[str, str], pairs: list[Pair], frame: pd.DataFrame) -> None:
     spark = session({"spark.sql.execution.arrow.pyspark.enabled": "true"})
     held_out = pd.read_parquet(paths["held_out"], columns=list(CATEGORIES))
-    runs = {}
-    for name, work in {"sparkstack": ours, "MLlib": mllib}.items():
-        work(spark, paths["warm_up"], pairs[:2])
-        runs[name] = timed(partial(work, spark, paths["train"], pairs))
+    sides = {"MLlib": mllib, "sparkstack": ours}
+    for work in sides.values():  # the JVM compiles, and every Python worker starts, before either is timed
+        work(spark, paths["held_out"], pairs[:4])
+    runs = {name: timed(partial(work, spark, paths["train"], pairs)) for name, work in sides.items()}
     matrices = [(matrix_of(frame, *pair), matrix_of(held_out, *pair)) for pair in pairs]
     scores = {
         name: np.array(
@@ -174,7 +173,6 @@ def main() -> None:
     paths = {
         "train": click_log(options.work, options.rows),
         "held_out": click_log(options.work, options.rows // 10, seed=1),
-        "warm_up": click_log(options.work, WARM_UP_ROWS, seed=2),
     }
     frame = pd.read_parquet(paths["train"], columns=list(CATEGORIES))
     compare_lda(paths, pairs, frame)

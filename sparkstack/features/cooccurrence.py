@@ -69,7 +69,7 @@ def cooccurrence_vectors(df: DataFrame, pairs: Sequence[Pair], **limits: Any) ->
     pairs, counted = _count_checked(df, pairs, limits)
     entries = F.sort_array(F.collect_list(F.struct("index", "count"))).alias("entries")
     documents = counted.cells.groupBy("pair", "key").agg(entries)
-    schema = T.StructType([*documents.schema[:2], T.StructField("counts", VectorUDT())])
+    schema = T.StructType([*documents.schema.fields[:2], T.StructField("counts", VectorUDT())])
     vectors = documents.mapInArrow(partial(_as_vectors, sizes=sizes_by_pair(counted.vocabulary)), schema)
     return _named(vectors, pairs, "key", "counts")
 

@@ -43,7 +43,9 @@ class LookupModel(StageModel):
         for lookup in joined:
             keys = {f"_sparkstack_key_{number}": texts[name] for number, name in enumerate(lookup.columns)}
             matches = reduce(and_, (F.col(key).eqNullSafe(F.col(text)) for key, text in keys.items()))
-            df = df.join(self.tables[lookup.name].toDF(*keys, lookup.name), matches, "left").drop(*keys)
+            # Without the hint Spark may underestimate the table, and collect it for a broadcast.
+            table = self.tables[lookup.name].toDF(*keys, lookup.name).hint("merge")
+            df = df.join(table, matches, "left").drop(*keys)
         return add_outputs(df, self.scorer, user).drop(*texts.values(), *(lookup.name for lookup in joined))
 
 

@@ -76,7 +76,7 @@ class Lookup:
         return np.vstack([self.values, self.fallback.astype(self.values.dtype)])
 
     @cached_property
-    def _index(self) -> list[tuple[Vocabulary, Any]]:
+    def _index(self) -> list[tuple[_Keys, Any]]:
         """Per column, its values and their combinations with those before; renumbered, so nothing overflows."""
         import pandas as pd
 

@@ -59,6 +59,7 @@ def test_topics_find_the_tribes_and_other_keys_get_the_prior(request, fitted, lo
     model = request.getfixturevalue(fitted)
     assert bool(model.tables) == (fitted == "joined")
     scored = model.transform(log)
+    assert "Broadcast" not in scored._jdf.queryExecution().executedPlan().toString()
     assert scored.columns == [*log.columns, "topics"]
     assert slot_names(scored.schema["topics"].metadata) == model.slots()
     assert model.slots()[2:4] == [f"{USER}:{APP}:2", f"{USER}:empty:0"]
