@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -22,6 +23,8 @@ from sparkstack.job.refresh.settings import RefreshSettings
 from sparkstack.job.tables.spec import Table
 from sparkstack.learners import Learner, from_json
 from sparkstack.learners.matrix import Task
+
+_SECRET = re.compile(r"(?i)secret|password|token|(access|account|private)[._]?key")
 
 
 def _learner(spec: dict[str, Any]) -> dict[str, Any]:
@@ -172,9 +175,12 @@ class JobConfig(Section):
         return self
 
     def to_yaml(self) -> str:
-        return yaml.safe_dump(
-            self.model_dump(mode="json", exclude_defaults=True), sort_keys=False, allow_unicode=True
-        )
+        """Without Spark properties that look like secrets."""
+        harmless = {
+            name: value for name, value in self.spark.items() if not _SECRET.search(f"{name}={value}")
+        }
+        settings = self.model_copy(update={"spark": harmless}).model_dump(mode="json", exclude_defaults=True)
+        return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 
 
 def checked_config(settings: Mapping[str, Any]) -> JobConfig:

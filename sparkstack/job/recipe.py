@@ -64,14 +64,20 @@ def with_recipe(
         topics=_TOPICS if len(categories) > 1 else None,
     )
     chosen = portfolio(facts, config.preset)
-    levels, left_out = [Level(learners=chosen.learners, refit=chosen.refit)], dict(chosen.left_out)  # type: ignore[arg-type]
+    taken = {name.lower() for name in [*(one.column for one in treatments), labels.column, config.id or ""]}
+    learners = {_free(name, taken): learner for name, learner in chosen.learners.items()}
+    levels, left_out = [Level(learners=learners, refit=chosen.refit)], dict(chosen.left_out)  # type: ignore[arg-type]
     width = len(chosen.learners) * (len(labels.names) if labels.task == "multiclass" else 1)
     if config.labels or (
         config.preset != "fast" and len(chosen.learners) > 1 and width <= _MOST_UPPER_INPUTS
     ):
         ridge = ElasticNet(l1_ratio=0)
         levels.append(
-            Level(learners={"stacked": ridge if labels.task == "regression" else Chain(Logits(), ridge)})
+            Level(
+                learners={
+                    _free("stacked", taken): ridge if labels.task == "regression" else Chain(Logits(), ridge)
+                }
+            )
         )  # type: ignore[dict-item]
     else:
         left_out["stacked"] = "a second level would not repay its work on this table at this preset"
@@ -90,3 +96,7 @@ def with_recipe(
         "final_fit": config.final_fit is not False,
     }
     return config.model_copy(update=update), left_out
+
+
+def _free(name: str, taken: set[str]) -> str:
+    return _free(f"{name}_model", taken) if name in taken else name

@@ -12,7 +12,7 @@ from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from sparkstack.engine.columns import col, require_columns
+from sparkstack.engine.columns import col, pick, require_columns
 from sparkstack.engine.files import Files
 from sparkstack.engine.scoring import add_outputs
 from sparkstack.engine.transfer import input_errors_from_tasks
@@ -59,6 +59,8 @@ def score_frame(model: PipelineModel, df: DataFrame, features: SequenceOf[str] =
     require_columns(df, filter(None, [first.id]), "Scoring")
     leading = [first.id] if first.id else df.columns
     wanted = list(dict.fromkeys([*names, *features]))
+    if first.id:  # an earlier run's scores may still be among the columns
+        df = pick(df, (name for name in df.columns if name not in wanted or name in first.types))
     rows = df
     for part in _passes(stages, extra, wanted):
         rows = add_outputs(rows, part, "The model") if isinstance(part, Scorer) else part.transform(rows)

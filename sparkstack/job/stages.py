@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 import sparkstack
 from sparkstack.engine.checkpoints import Lineage
-from sparkstack.engine.columns import key_hash
+from sparkstack.engine.columns import key_hash, pick
 from sparkstack.engine.folds import assign_folds
 from sparkstack.engine.stage import Stage, StageEstimator, stage_from_json
 from sparkstack.errors import InputError
@@ -109,6 +109,11 @@ def fit_features(plan: Plan, rows: DataFrame, lineage: Lineage) -> Features:
     read |= {one.column for one in plan.treatments if one.sections != ["ignore"]}
     first.types = {name: kind.simpleString() for name, kind in types.items() if name in read}
     made = [name for name in rows.columns if name not in before]
+    unused = set(roles.ignore) - {
+        config.folds.column,
+        *(name for level in config.levels or [] for name in level.inputs or []),
+    }
+    rows = pick(rows, (name for name in rows.columns if name not in unused))
     rows = lineage.cut(rows) if made or first.outputs else rows
     return Features(models, rows, [*model_inputs(roles, as_numbers), *made])
 

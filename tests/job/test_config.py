@@ -88,3 +88,9 @@ def test_help_and_config_errors_import_no_heavy_library(tmp_path):
     )
     assert done.stdout.endswith("(0, 2) set()\n")
     assert done.stderr == "Error: The config has no key 'flods'. Did you mean 'folds'?\n"
+
+
+def test_a_saved_config_holds_no_secret(load):
+    secrets = "spark.hadoop.fs.s3a.secret.key: hush, spark.driver.extraJavaOptions: -Dpassword=hush"
+    saved = load(BASE + f"spark: {{{secrets}, spark.task.cpus: 2}}").to_yaml()
+    assert "hush" not in saved and "spark.task.cpus" in saved

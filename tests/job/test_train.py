@@ -81,7 +81,7 @@ def test_a_run_folder_holds_honest_out_of_fold_columns_and_metrics(home):
 
 
 def test_score_needs_no_label_and_serving_agrees(home, click_frame):
-    new = click_frame[["price", "os", "app", "ip", "clicked_at", "id"]].assign(fold=1)
+    new = click_frame[["price", "os", "app", "ip", "clicked_at", "id"]].assign(fold=1, probability=0.5)
     new.to_csv(home / "new.csv", index=False)
     assert (
         command(
@@ -223,11 +223,13 @@ def test_a_time_limit_keeps_what_has_finished(clicks, tmp_path):
 def test_the_default_recipe_finds_no_skill_in_shuffled_labels(spark, tmp_path):
     rng, rows = np.random.default_rng(1), 20_000
     table = pd.DataFrame({f"c{size}": rng.integers(0, size, rows).astype(str) for size in (40, 2000, 10_000)})
-    table = table.assign(id=range(rows), x=rng.normal(size=rows), y=rng.permutation(rows) % 3 == 0)
+    table = table.assign(
+        id=range(rows), prediction=0, linear=rng.normal(size=rows), y=rng.permutation(rows) % 3 == 0
+    )
     result = sparkstack.train(
         spark.createDataFrame(table), "y", id="id", final_fit=False, folds={"k": 3}, output=tmp_path / "run"
     )
     oof = pd.read_parquet(tmp_path / "run/oof")
     aucs = {name: roc_auc_score(oof.y, oof[name]) for name in oof.columns[3:]}
-    assert "stacked" in aucs and max(aucs.values()) < 0.52
+    assert {"stacked", "linear_model"} <= set(aucs) and max(aucs.values()) < 0.52
     assert result.metrics["verdict"]["outcome"] == "no_skill"
