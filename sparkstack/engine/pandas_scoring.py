@@ -9,7 +9,6 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.ml.functions import array_to_vector
-from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -29,28 +28,21 @@ def pandas_outputs(
     """The UDF's call, and the way from its result to the output columns."""
     types = arrow_types(df, sources)
     kinds = [types[name] for name in sources]
-    lone_sparse = _is_sparse(outputs[0])  # through pandas, sparse vectors can only be the whole result
 
     def sparkstack_score(*values):  # type: ignore[no-untyped-def]  # Spark picks the kind of UDF from hints
         arrays = compute([_received(value, kind) for value, kind in zip(values, kinds, strict=True)])
-        parts = arrays[0].flatten() if lone_sparse else map(_values_of_vectors, arrays)
+        parts = map(_values_of_vectors, arrays)
         return pd.DataFrame(
             {position: pd.arrays.ArrowExtensionArray(part) for position, part in enumerate(parts)}
         )
 
     fields = [T.StructField(f"o{position}", _carried_type(output)) for position, output in enumerate(outputs)]
-    udf = F.pandas_udf(sparkstack_score, VectorUDT() if lone_sparse else T.StructType(fields))  # type: ignore[call-overload]
+    udf = F.pandas_udf(sparkstack_score, T.StructType(fields))  # type: ignore[call-overload]
 
     def unpack(result: Column) -> list[Column]:
-        if lone_sparse:
-            return [result]
         return [_restored(result[field.name], output) for field, output in zip(fields, outputs, strict=True)]
 
     return udf(*(_sent(col(name), types[name]) for name in sources)), unpack
-
-
-def _is_sparse(output: Output) -> bool:
-    return output.type == VECTOR and output.slots is None
 
 
 def _is_instant(kind: pa.DataType) -> bool:

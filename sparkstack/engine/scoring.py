@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 import pyarrow as pa
 from pyspark import TaskContext
@@ -19,7 +19,7 @@ from sparkstack.engine.columns import arrow_types, col, quoted, refuse_clashes, 
 from sparkstack.engine.pandas_scoring import pandas_outputs
 from sparkstack.engine.session import spare_address_space
 from sparkstack.engine.stamps import has_tags, output_metadata
-from sparkstack.engine.transfer import settle_worker
+from sparkstack.engine.transfer import by_position, settle_worker
 from sparkstack.learners import allow_pickle
 from sparkstack.serving.scorer import TAGS, Output, Scorer
 from sparkstack.serving.values import as_text
@@ -68,7 +68,10 @@ def _with_columns(
     outputs: list[Output],
 ) -> DataFrame:
     spare_address_space(df.sparkSession)
-    build = _arrow_outputs if hasattr(F, "arrow_udf") else pandas_outputs
+    has_arrow_udf = hasattr(F, "arrow_udf")
+    if not has_arrow_udf and any(output.type == VECTOR and output.slots is None for output in outputs):
+        return _mapped(df, sources, compute, outputs)
+    build = _arrow_outputs if has_arrow_udf else pandas_outputs
     result, fields = build(df, sources, compute, outputs)
     named = [
         field.alias(output.name, metadata=output_metadata(output))
@@ -82,13 +85,34 @@ def _arrow_outputs(
 ) -> tuple[Column, Callable[[Column], list[Column]]]:
     """The UDF's call, and the way from its result to the output columns."""
     names = [f"o{position}" for position in range(len(outputs))]
-    types = [VectorUDT() if output.type == VECTOR else from_arrow_type(output.type) for output in outputs]
+    types = map(_spark_type, outputs)
 
     def sparkstack_score(*arrays):  # type: ignore[no-untyped-def]  # Spark picks the kind of UDF from hints
         return pa.StructArray.from_arrays(compute(list(arrays)), names)
 
     udf = F.arrow_udf(sparkstack_score, T.StructType(list(map(T.StructField, names, types))))  # type: ignore[call-overload]
     return udf(*map(col, sources)), lambda result: [result[name] for name in names]
+
+
+def _mapped(df: DataFrame, sources: list[str], compute: Callable, outputs: list[Output]) -> DataFrame:
+    """A pandas UDF cannot return sparse vectors. This can, but it carries all columns through Python."""
+    plain, places = by_position(df), [df.columns.index(name) for name in sources]
+    added = [
+        T.StructField(f"o{position}", _spark_type(output), metadata=output_metadata(output))
+        for position, output in enumerate(outputs)
+    ]
+    schema = T.StructType([*plain.schema, *added])
+
+    def extend(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            made = compute([batch.column(place) for place in places])
+            yield pa.RecordBatch.from_arrays([*batch.columns, *made], schema.names)
+
+    return plain.mapInArrow(extend, schema).toDF(*df.columns, *(output.name for output in outputs))
+
+
+def _spark_type(output: Output) -> T.DataType:
+    return VectorUDT() if output.type == VECTOR else from_arrow_type(output.type)
 
 
 class _ShippedScorer:

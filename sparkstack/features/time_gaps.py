@@ -28,8 +28,6 @@ class TimeGaps(StageTransformer):
     >>> TimeGaps(groups=["ip", ["ip", "app"]], timeCol="clicked_at", lookBackDays=2).transform(clicks)
     """
 
-    why_not_servable = "TimeGaps reads a row's neighbours in time, so it needs Spark and the earlier rows."
-
     groups = Setting(KeyGroups, REQUIRED, "Whose events: each a column, or a list of columns.")
     timeCol = Setting(Name, REQUIRED, "A date, a time, or seconds.")
     lookBackDays = Setting(

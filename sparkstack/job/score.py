@@ -81,11 +81,7 @@ def _passes(stages: list[Any], extra: list[Scorer], wanted: list[str]) -> Iterat
     """Neighbouring stages that need nothing but their scorers run as one UDF, so their vectors stay in Python."""
     run: list[Scorer] = []
     for stage in stages:
-        outputs = stage.scorer.outputs if stage.scorer else []
-        exported_sparse = any(
-            output.width and output.slots is None and output.name in wanted for output in outputs
-        )
-        if stage.scorer and not getattr(stage, "tables", None) and not exported_sparse:
+        if stage.scorer and not getattr(stage, "tables", None):
             run.append(stage.scorer)
             continue
         yield from (earlier for earlier in stages if earlier.scorer in run)

@@ -14,29 +14,10 @@ import pyarrow.compute as pc
 from sparkstack.records import record
 from sparkstack.serving.keys import require_categories
 from sparkstack.serving.scorer import Columns, Output, Scorer, dense_output
-from sparkstack.serving.values import NULL, Vocabulary, as_text
+from sparkstack.serving.values import NULL, Vocabulary
 from sparkstack.serving.vectors import dense_vectors, to_dense
 
 VALUES = "values"  # a look-up table's last column, after its keys as text
-
-
-class _Keys(Vocabulary):
-    """Finds integer ids as they are, since writing them as text would take most of a look-up's time."""
-
-    def positions(self, array: pa.Array) -> np.ndarray:
-        if not pa.types.is_signed_integer(array.type) or array.null_count or self._integers is None:
-            return super().positions(array)
-        return self._integers.get_indexer(array.to_numpy().astype(np.int64, copy=False))
-
-    @cached_property
-    def _integers(self) -> Any:
-        import pandas as pd
-
-        try:
-            integers = self.keys.cast(pa.int64())
-        except pa.ArrowInvalid:
-            return None
-        return pd.Index(integers.to_numpy()) if as_text(integers).equals(self.keys) else None  # not "007"
 
 
 @record("lookup")
@@ -76,7 +57,7 @@ class Lookup:
         return np.vstack([self.values, self.fallback.astype(self.values.dtype)])
 
     @cached_property
-    def _index(self) -> list[tuple[_Keys, Any]]:
+    def _index(self) -> list[tuple[Vocabulary, Any]]:
         """Per column, its values and their combinations with those before; renumbered, so nothing overflows."""
         import pandas as pd
 
@@ -84,7 +65,7 @@ class Lookup:
         places: Any = 0
         for keys in self.keys or []:
             encoded = pc.dictionary_encode(keys)
-            vocabulary = _Keys(encoded.dictionary)
+            vocabulary = Vocabulary(encoded.dictionary)
             places, seen = pd.factorize(
                 _combined(places, encoded.indices.fill_null(NULL).to_numpy(), vocabulary)
             )

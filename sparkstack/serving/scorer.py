@@ -36,7 +36,6 @@ def dense_output(name: str, slots: list[str], provenance: dict[str, Any] | None 
 
 
 def sparse_output(name: str, width: int, provenance: dict[str, Any] | None = None) -> Output:
-    """Must be its scorer's only output, a limit of Spark before 4.1."""
     return Output(name, VECTOR, width, None, provenance)
 
 

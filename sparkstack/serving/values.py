@@ -75,6 +75,17 @@ class Vocabulary:
         # Unlike Arrow's `index_in`, an Index keeps its hash table from batch to batch.
         return pd.Index(self.keys.to_numpy(zero_copy_only=False), dtype=object)
 
+    @cached_property
+    def _integers(self) -> pd.Index | None:
+        """Integer ids are found as they are, since writing them as text would take most of the time."""
+        import pandas as pd
+
+        try:
+            integers = self.keys.cast(pa.int64())
+        except pa.ArrowInvalid:
+            return None
+        return pd.Index(integers.to_numpy()) if as_text(integers).equals(self.keys) else None  # not "007"
+
     def positions(self, array: pa.Array) -> np.ndarray:
         """Each value's position in `keys`, or `UNSEEN`, or `NULL`."""
         import pandas as pd
@@ -82,6 +93,9 @@ class Vocabulary:
         if len(array) <= _FEW_VALUES:  # the way below costs as much as a few dozen single look-ups
             keys = array if pa.types.is_integer(array.type) or is_text(array.type) else as_text(array)
             return np.array([self._position(key) for key in keys.to_pylist()], np.intp)
+        if pa.types.is_signed_integer(array.type) and self._integers is not None:
+            found = self._integers.get_indexer(array.cast(pa.int64()).fill_null(0).to_numpy())
+            return np.where(np.asarray(array.is_null()), NULL, found) if array.null_count else found
         encoded = pc.dictionary_encode(array, null_encoding="encode")
         distinct = as_text(encoded.dictionary)
         found = self._index.get_indexer(pd.Index(distinct.to_numpy(zero_copy_only=False), dtype=object))

@@ -48,6 +48,13 @@ def test_null_and_unseen_values_borrow_no_code():
     assert vocabulary.positions(pa.array([float("nan"), 0.5])).tolist() == [NULL, UNSEEN]
 
 
+@given(st.lists(st.none() | st.integers(-3, 3), min_size=60, max_size=80), st.sampled_from(["2", "02"]))
+def test_integers_are_found_as_their_text_would_be(ids, two):
+    vocabulary, array = Vocabulary(pa.array(["0", "-1", two])), pa.array(ids, pa.int32())
+    expected = [{None: NULL, 0: 0, -1: 1, 2: 2 if two == "2" else UNSEEN}.get(one, UNSEEN) for one in ids]
+    assert vocabulary.positions(array).tolist() == vocabulary.positions(as_text(array)).tolist() == expected
+
+
 def test_dates_and_times_are_seconds_in_utc():
     noon = datetime.datetime(1970, 1, 2, 12, tzinfo=datetime.UTC)
     np.testing.assert_array_equal(as_numbers(pa.array([noon.date(), None])), [86_400, np.nan])
