@@ -78,21 +78,25 @@ def candidates(facts: TableFacts, thorough: bool) -> list[Candidate]:
     found = {
         one.name: one for one in [*menu.boosters(), *menu.smooth(), *(menu.long_shots() if thorough else [])]
     }
-    first = [found.pop(name) for name in _most_promising(facts) if name in found]
+    first = [found.pop(name) for name in [*_most_promising(facts), "lightgbm_topics"] if name in found]
     return [_judged(one, facts) for one in [*first, *found.values()]]
 
 
 def _most_promising(facts: TableFacts) -> list[str]:
     """Each is the best guess at what adds most to a blend of those before it."""
     if facts.texts:
-        return ["linear", "lightgbm", "lightgbm_random", "mlp"]
-    if facts.outputs > MANY_CLASSES:
-        return ["mlp", "lightgbm", "neighbours", "extra_trees", "linear"]
-    if facts.has_ids and len(facts.categories) <= FEW_CATEGORIES:
-        return ["lightgbm_crosses", "mlp", "linear", "lightgbm", "lightgbm_log", "xgboost", "mlp_wide"]
-    if facts.has_ids:
-        return ["lightgbm_random", "linear", "mlp", "lightgbm", "lightgbm_log", "mlp_wide", "neighbours"]
-    return ["lightgbm", "linear", "lightgbm_log", "mlp", "xgboost_log", "xgboost", "extra_trees"]
+        names = "linear lightgbm lightgbm_deep mlp"
+    elif facts.outputs > MANY_CLASSES:
+        names = "mlp lightgbm neighbours extra_trees linear"
+    elif facts.has_ids and len(facts.categories) <= FEW_CATEGORIES:
+        names = "lightgbm_crosses lightgbm_deep mlp linear lightgbm_log mlp_wide lightgbm_random xgboost"
+    elif facts.has_ids:
+        names = "lightgbm_random lightgbm_deep linear mlp lightgbm_log mlp_wide lightgbm_crosses neighbours"
+    elif facts.task == "regression":
+        names = "lightgbm_deep linear lightgbm_log mlp xgboost_log lightgbm extra_trees"
+    else:
+        names = "lightgbm lightgbm_deep linear mlp xgboost extra_trees"
+    return names.split()
 
 
 def _judged(candidate: Candidate, facts: TableFacts) -> Candidate:
@@ -109,7 +113,7 @@ class Menu:
         self.plain = self._without([facts.topics])
         self.dense = self._without([facts.topics, *facts.texts])
         self.only_text = "" if facts.numbers or facts.categories else "it cannot read text, the only input"
-        self.ranks: list[Step] = [Ranks()] if facts.numbers and not facts.large else []
+        self.ranks: list[Step] = [Ranks()] if facts.numbers else []
         self.rates: list[Step] = [Counts(), TargetRates(keep=True)] if facts.has_ids else []
         self.crosses = self._crosses()
 
@@ -133,11 +137,15 @@ class Menu:
     def boosters(self) -> list[Candidate]:
         facts, view = self.facts, [*self.dense, *self.ranks]
         rated = [*view, Counts(), TargetRates()] if facts.has_ids else view
-        share = 0.4 if facts.texts or facts.outputs > MANY_CLASSES else 0.2
+        share = 0.6 if facts.texts else 0.4 if facts.outputs > MANY_CLASSES else 0.2
         native = self._boosted("lightgbm", self.plain, self._lightgbm, share)
-        xgboost = self._boosted("xgboost", rated, self._xgboost, 0.15)._replace(unfit=self.only_text)
-        random = self._boosted("lightgbm_random", rated, self._random_lightgbm, 0.2)
-        found = [native, xgboost, random._replace(unfit=self.only_text)]
+        xgboost = self._boosted("xgboost", self.dense, self._xgboost, 0.15, self.only_text)
+        found = [
+            native,
+            self._boosted("lightgbm_deep", self.dense, self._deep, 0.2, self.only_text),
+            xgboost,
+            self._boosted("lightgbm_random", rated, self._random_lightgbm, 0.2, self.only_text),
+        ]
         if self.crosses:
             found.append(self._boosted("lightgbm_crosses", [*view, *self.crosses], self._crossed, 0.3))
         if facts.task == "regression":
@@ -185,21 +193,29 @@ class Menu:
             ),
         ]
         if self.facts.topics:
-            found.insert(0, self._boosted("lightgbm_topics", self.rates, self._crossed, 0.15))
+            found.append(self._boosted("lightgbm_topics", self.rates, self._crossed, 0.15))
         return found
 
-    def _boosted(self, name: str, view: list[Step], make: Callable[..., Booster], share: float) -> Candidate:
+    def _boosted(
+        self, name: str, view: list[Step], make: Callable[..., Booster], share: float, unfit: str = ""
+    ) -> Candidate:
+        sizes = [
+            _chain(view, make(**schedule)) for schedule in self._schedules(slow=make == self._random_lightgbm)
+        ]
+        return Candidate(name, sizes, share, unfit)
+
+    def _schedules(self, slow: bool) -> list[dict[str, Any]]:
+        """Ever faster learning. A `slow` booster needs twice the steps where none can be stopped early."""
         if self.facts.scarce:
-            total = 6 if make in (self._crossed, self._xgboost) else 12
-            schedules = [
-                {"learning_rate": total / rounds, "n_estimators": rounds} for rounds in (400, 200, 100, 50)
+            steps = 14 if slow or self.facts.task == "multiclass" else 7
+            return [
+                {"learning_rate": steps / rounds, "n_estimators": rounds} for rounds in (400, 200, 100, 50)
             ]
-        else:
-            schedules = [
-                {"learning_rate": rate, "n_estimators": rounds, "early_stopping_rounds": 10 + int(2 / rate)}
-                for rate, rounds in RATES_AND_ROUNDS[0 if self.thorough else 1 :]
-            ]
-        return Candidate(name, [_chain(view, make(**schedule)) for schedule in schedules], share)
+        return [
+            {"learning_rate": rate, "n_estimators": rounds, "early_stopping_rounds": 10 + int(2 / rate)}
+            | ({"refit": True} if self.thorough else {})
+            for rate, rounds in RATES_AND_ROUNDS[0 if self.thorough else 1 :]
+        ]
 
     def _leaves(self, at_base: int) -> dict[str, Any]:
         """Trees grow with the table: `at_base` leaves suit 25,000 rows."""
@@ -219,7 +235,16 @@ class Menu:
 
     def _lightgbm(self, **schedule: Any) -> Booster:
         ids = {"cat_smooth": 50, "max_categories": 256} if self.facts.has_ids else {}
-        return LightGBM(**schedule, **self._leaves(18), colsample_bytree=self._column_share(), **ids)
+        leaves = self._leaves(18) | (
+            {"min_child_samples": 20} if self.facts.texts and not self.facts.scarce else {}
+        )
+        return LightGBM(**schedule, **leaves, colsample_bytree=self._column_share(), **ids)
+
+    def _deep(self, **schedule: Any) -> Booster:
+        """For interactions of many columns. It tells only common ids apart, or it would learn them by heart."""
+        leaves = self._leaves(56) | {"reg_lambda": 3}
+        share = min(0.7, 2 * self._column_share())
+        return LightGBM(**schedule, **leaves, colsample_bytree=share, cat_smooth=50, max_categories=64)
 
     def _random_lightgbm(self, **schedule: Any) -> Booster:
         """Random thresholds resist noise, and make errors unlike the other boosters'."""
@@ -235,15 +260,17 @@ class Menu:
         return LightGBM(**schedule, **self._leaves(16), colsample_bytree=0.2, max_bin=63)
 
     def _xgboost(self, **schedule: Any) -> Booster:
+        """Splits off one category at a time, where LightGBM splits sets of them."""
         leaves = self._leaves(20)
         return XGBoost(
             **schedule,
-            max_depth=leaves["num_leaves"].bit_length() - self.facts.has_ids,
-            reg_lambda=2 * leaves["reg_lambda"],
-            colsample_bytree=self._column_share(),
+            max_depth=leaves["num_leaves"].bit_length() + 2 * self.facts.has_ids,
+            reg_lambda=min(5, leaves["reg_lambda"]),
+            min_child_weight=0.2,
+            colsample_bytree=min(0.7, 1.5 * self._column_share()),
             subsample=0.8,
-            max_bin=64 if self.facts.has_ids else 256,
-            max_cat_to_onehot=8,
+            max_categories=256,
+            max_cat_to_onehot=257,
         )
 
     def _forests(self, kind: type[ExtraTrees | RandomForest], view: list[Step]) -> list[Learner]:

@@ -14,8 +14,10 @@ Preset = Literal["fast", "balanced", "best"]
 
 # In the rough one-core seconds of `Learner.cost`, for all fits of a job on a table of up to `BASE_ROWS` rows.
 BUDGETS = {"fast": 40.0, "balanced": 210.0, "best": 1500.0}
+SHARE_FACTORS = {"fast": 2.0, "balanced": 1.0, "best": 0.6}  # a small budget goes to fewer learners
 BASE_ROWS = 50_000
 GROWTH = 0.6  # a table ten times as long gets four times the work: more rows need fewer models
+LONG_TABLE = 300_000
 WORDS_PER_TEXT = 60
 TOPIC_SLOTS = 100
 
@@ -32,19 +34,25 @@ def portfolio(facts: TableFacts, preset: Preset = "balanced") -> Portfolio:
     """The learners to run out of fold on a table with these facts. Equal facts give equal learners."""
     facts = facts._replace(topics=facts.topics if preset == "best" and len(facts.categories) > 1 else None)
     folds = _folds(facts, preset)
-    # Each learner is fitted on every fold twice: to be judged, and on all rows to be shipped.
-    per_fit = budget(facts, preset) / (2 * folds)
+    # Rates of ids gain more from every last row than from averaging; on a long table one model is enough.
+    refit = facts.has_ids or facts.rows > LONG_TABLE
+    per_fit = budget(facts, preset) / fits(folds, refit)
     learners, left_out = _choose(candidates(facts, preset == "best"), facts, folds, per_fit, preset)
     if facts.topics and "lightgbm_topics" not in learners:
         reason = {name: why for name, why in left_out.items() if name == "lightgbm_topics"}
         without = portfolio(facts._replace(topics=None), preset)
         return without._replace(left_out=without.left_out | reason)
-    return Portfolio(learners, left_out, folds, refit=False, topics=facts.topics is not None)
+    return Portfolio(learners, left_out, folds, refit, topics=facts.topics is not None)
 
 
 def budget(facts: TableFacts, preset: Preset) -> float:
     """The work that all of a job's fits may take."""
     return BUDGETS[preset] * max(1.0, facts.rows / BASE_ROWS) ** GROWTH
+
+
+def fits(folds: int, refit: bool) -> float:
+    """A learner's work in fits of one fold's size: once to be judged, and again on all rows to be shipped."""
+    return folds + 2.2 * folds / (folds - 1) if refit else 2 * folds
 
 
 def fit_shape(facts: TableFacts, folds: int) -> Shape:
@@ -57,29 +65,25 @@ def fit_shape(facts: TableFacts, folds: int) -> Shape:
 def _folds(facts: TableFacts, preset: Preset) -> int:
     if preset == "best":
         return 8 if facts.rows <= 200_000 else 5
-    return 3 if facts.rows > (20_000 if preset == "fast" else 300_000) else 5
+    return 3 if facts.rows > (20_000 if preset == "fast" else LONG_TABLE) else 5
 
 
 def _choose(
     ranked: list[Candidate], facts: TableFacts, folds: int, allowance: float, preset: Preset
 ) -> tuple[dict[str, Learner], dict[str, str]]:
-    """In order, each candidate's largest size that fits both its share and what is left."""
-    learners, left_out, left = {}, {}, allowance
-    shape = fit_shape(facts, folds)
+    """Each candidate's largest size that fits both its share and what is left. The first always runs."""
+    learners: dict[str, Learner] = {}
+    left_out, left, shape = {}, allowance, fit_shape(facts, folds)
     for name, sizes, share, unfit in ranked:
         if unfit:
             left_out[name] = unfit
             continue
-        affordable = [size for size in sizes if size.cost(shape) <= min(left, share * allowance)]
-        if affordable or sizes[-1].cost(shape) <= left:
+        affordable = [
+            size for size in sizes if size.cost(shape) <= min(left, share * SHARE_FACTORS[preset] * allowance)
+        ]
+        if affordable or sizes[-1].cost(shape) <= left or not learners:
             learners[name] = affordable[0] if affordable else sizes[-1]
             left -= learners[name].cost(shape)
         else:
             left_out[name] = f"it does not fit the budget of the {preset} preset"
-    if not learners:  # a table too large for any budget still gets a model
-        name, sizes, *_ = min(
-            (one for one in ranked if not one.unfit), key=lambda one: one.sizes[-1].cost(shape)
-        )
-        learners[name] = sizes[-1]
-        del left_out[name]
     return learners, left_out

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MAX_CATEGORIES = 1024
 CELLS_AT_ONCE = 2**21  # rows times trees whose leaves are asked for in one call
-LARGEST = np.float32(1e36)  # XGBoost refuses infinity, and doubles the largest value for its last bin edge
+LARGEST = 1e36  # XGBoost refuses infinity, and doubles the largest value for its last bin edge
 
 
 def capped_dense(inputs: Matrix, max_categories: int) -> np.ndarray:

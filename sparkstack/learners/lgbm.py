@@ -29,9 +29,17 @@ if TYPE_CHECKING:
     import lightgbm
     from scipy.sparse import csr_matrix
 
-BINNING = ("max_bin", "min_data_in_bin", "bin_construct_sample_cnt", "enable_bundle", "linear_tree")
-# Bins that depend on neither the seed nor the leaf size serve every learner.
-SHARED_BINS = {"feature_pre_filter": False, "data_random_seed": 1, "verbosity": -1}
+# LightGBM drops columns too rare to fill a leaf when it bins them, so the leaf size is among these.
+BINNING = (
+    "min_data_in_leaf",
+    "max_bin",
+    "min_data_in_bin",
+    "bin_construct_sample_cnt",
+    "enable_bundle",
+    "linear_tree",
+)
+# Bins that do not depend on the seed can serve several learners.
+SHARED_BINS = {"data_random_seed": 1, "verbosity": -1}
 
 
 class LightGBM(Booster):
@@ -73,9 +81,9 @@ class LightGBM(Booster):
         )
         used = columns * given.get("feature_fraction", 1)
         scans = shape.rows * (3e-8 + math.log2(leaves) * (1e-8 + 6e-10 * used))
-        return 1e-7 * shape.rows * columns + self._rounds_run(shape) * shape.outputs * (
-            scans + leaves * used * 3e-6
-        )
+        # Each stored entry of a row stands for many more columns whose splits must be tried.
+        splits = leaves * (3e-6 * used + 6e-6 * shape.entries)
+        return 1e-7 * shape.rows * columns + self._rounds_run(shape) * shape.outputs * (scans + splits)
 
     def params(self, target: Target, threads: int) -> dict[str, Any]:
         """Everything that `lightgbm.train` needs for this kind of label."""
@@ -104,7 +112,10 @@ class LightGBM(Booster):
 
             if like is None:  # left alone, each member would bin some columns from its own rows only
                 most = sample_size(inputs, target.team, binning.get("bin_construct_sample_cnt", 200_000))
-                like = self.binned(*inputs.sample(target, most), threads).construct()
+                like = self.binned(*inputs.sample(target, most), threads)
+                like.params["feature_pre_filter"] = False  # rare in a sample may be enough for a leaf
+                like.construct()
+            binning["feature_pre_filter"] = False
             inputs, target = inputs.padded(target)
         return lightgbm.Dataset(
             streamed(inputs, read) if isinstance(inputs, Shard) else read(inputs),

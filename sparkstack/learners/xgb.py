@@ -213,7 +213,7 @@ class XGBoostModel(TreeModel):
                 json.loads(self.booster.save_config())["learner"]["learner_model_param"]["num_class"]
             )
             return np.empty((0, classes) if classes else 0)
-        self.booster.set_param("nthread", threads)
+        self.booster.set_param({"nthread": threads})
         rows = inputs.shared(
             ("xgboost table", self.max_categories), lambda: table(inputs, self.max_categories)
         )
@@ -223,7 +223,7 @@ class XGBoostModel(TreeModel):
     def nodes(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
         import xgboost
 
-        self.booster.set_param("nthread", threads)
+        self.booster.set_param({"nthread": threads})
         rows = xgboost.DMatrix(table(inputs, self.max_categories), nthread=threads, **_types(inputs))
         return self.booster.predict(rows, pred_leaf=True).astype(np.int32).reshape(len(inputs), -1)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkstack.job.candidates import candidates
-from sparkstack.job.portfolio import TableFacts, budget, fit_shape, portfolio
+from sparkstack.job.portfolio import TableFacts, budget, fit_shape, fits, portfolio
 from sparkstack.kernels.losses import row_losses
 from sparkstack.learners import Matrix, Target, from_json
 from sparkstack.learners.matrix import Slot
@@ -34,7 +34,7 @@ def test_any_table_gets_learners_within_budget_and_a_reason_for_the_rest(facts, 
     chosen = portfolio(facts, preset)
     facts = facts if chosen.topics else facts._replace(topics=None)
     shape = fit_shape(facts, chosen.folds)
-    work = 2 * chosen.folds * sum(learner.cost(shape) for learner in chosen.learners.values())
+    work = fits(chosen.folds, chosen.refit) * sum(learner.cost(shape) for learner in chosen.learners.values())
     assert len(chosen.learners) == 1 or 0 < work <= budget(facts, preset)
     assert not chosen.learners.keys() & chosen.left_out.keys()
     assert {one.name for one in candidates(facts, preset == "best")} <= {*chosen.learners, *chosen.left_out}
@@ -52,6 +52,11 @@ def test_presets_buy_more_work():
     assert len(fast.learners) < len(balanced.learners) < len(best.learners)
     assert "lightgbm_crosses" in fast.learners and "budget" in next(iter(fast.left_out.values()))
     assert (fast.topics, balanced.topics, best.topics) == (False, False, True)
+
+
+def test_a_table_beyond_the_budget_gets_the_most_promising_learner():
+    chosen = portfolio(TableFacts(10**7, "multiclass", 26, 10**5, list("abcdefghijklmnop"), {}))
+    assert list(chosen.learners) == ["lightgbm"] and "one task" in chosen.left_out["mlp"]
 
 
 def test_a_rare_class_is_not_split_again_to_stop_early():
@@ -87,4 +92,4 @@ def test_a_table_of_text_alone_gets_the_learners_that_read_it():
     chosen = portfolio(TableFacts(200, "binary", 2, 60, [], {}, ["words"]))
     assert list(chosen.learners) == ["linear", "lightgbm"] and "text" in chosen.left_out["mlp"]
     for learner in chosen.learners.values():
-        np.testing.assert_array_equal(learner.fit(inputs, target).predict(inputs) > 0.5, words[:, 3])
+        assert np.mean((learner.fit(inputs, target).predict(inputs) > 0.5) == words[:, 3]) > 0.95

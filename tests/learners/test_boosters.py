@@ -121,6 +121,24 @@ def test_a_very_wide_block_is_never_made_dense(booster, monkeypatch):
 
 
 @both
+def test_unused_sparse_columns_change_nothing(booster):
+    rng = np.random.default_rng(0)
+    words = rng.poisson(0.5, (400, 6))
+    target = Target(words[:, 1] - 2.0 * words[:, 4], "regression")
+
+    def spread(counts, offset=0):
+        wide = csr_matrix(counts)
+        wide = csr_matrix((wide.data, wide.indices * 5000 + offset, wide.indptr), shape=(400, 30_000))
+        return Matrix.beside([sparse_matrix(wide[:, :12_000], "title"), sparse_matrix(wide[:, 12_000:])])
+
+    learner = booster(n_estimators=5)
+    model, plain = reloaded(learner.fit(spread(words), target)), learner.fit(sparse_matrix(words), target)
+    np.testing.assert_array_equal(model.predict(spread(words)), plain.predict(sparse_matrix(words)))
+    np.testing.assert_array_equal(model.predict(spread(words, 1)), plain.predict(sparse_matrix(0 * words)))
+    assert len(model.narrowing.used) == 6 and model.importance()["words"] > model.importance()["title"] > 0
+
+
+@both
 def test_rare_categories_share_a_code_and_odd_values_are_taken(booster):
     codes = np.arange(2000) % 10
     inputs = matrix({"shop": 11, "empty": 1}, shop=codes, empty=codes * np.nan, x=np.full(2000, np.inf))
