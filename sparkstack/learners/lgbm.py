@@ -113,7 +113,8 @@ class LightGBM(Booster):
             if like is None:  # left alone, each member would bin some columns from its own rows only
                 most = sample_size(inputs, target.team, binning.get("bin_construct_sample_cnt", 200_000))
                 like = self.binned(*inputs.sample(target, most), threads)
-                like.params["feature_pre_filter"] = False  # rare in a sample may be enough for a leaf
+                # A value that is rare in a sample may still be enough for a leaf.
+                like.params = {**(like.params or {}), "feature_pre_filter": False}
                 like.construct()
             binning["feature_pre_filter"] = False
             inputs, target = inputs.padded(target)
