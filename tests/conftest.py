@@ -21,7 +21,9 @@ SPARK_PROPERTIES = {
 def spark(tmp_path_factory):
     from sparkstack.engine.session import start_spark
 
-    session = start_spark({**SPARK_PROPERTIES, "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("tables"))})
+    session = start_spark(
+        {**SPARK_PROPERTIES, "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("tables"))}
+    )
     yield session
     session.stop()
 

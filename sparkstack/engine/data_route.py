@@ -7,7 +7,7 @@ import logging
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -42,27 +42,31 @@ _LEAST_MEMORY = 64 << 20
 log = logging.getLogger("sparkstack")
 
 
-def fit_by_data(training: Training, orders: list[Order]) -> DataFrame:
-    """A row of `RESULTS` per order."""
+Deliver = Callable[[DataFrame], None]  # computes rows of `RESULTS`, and keeps them
+
+
+def fit_by_data(training: Training, orders: list[Order], deliver: Deliver) -> None:
     spark = training.rows.sparkSession
     if allocates_dynamically(spark):
-        return _fit_apart(training, orders)
+        deliver(_fit_apart(training, orders))
+        return
     made, left = fit_by_synapse(training, orders, lambda: _team_size(training, orders))
+    for batch in made:
+        deliver(from_arrow(spark, pa.Table.from_batches([batch])))
     if left:
-        made += _fit_despite_losses(training, left).to_batches()
-    return from_arrow(spark, pa.Table.from_pylist([row for batch in made for row in batch.to_pylist()]))
+        _fit_despite_losses(training, left, deliver)
 
 
-def _fit_despite_losses(training: Training, orders: list[Order]) -> pa.Table:
+def _fit_despite_losses(training: Training, orders: list[Order], deliver: Deliver) -> None:
     """Spark would wait for ever for a lost executor's slots, so each attempt takes the slots that there are."""
     for _ in range(_ATTEMPTS - 1):
         try:
-            return collect_arrow(_fit_together(training, orders))
+            return deliver(_fit_together(training, orders))
         except Exception as error:
             if isinstance(error, InputError) or "barrier" not in str(error).lower():
                 raise
             log.warning("A worker of the data route failed. Starting its fits again.")
-    return collect_arrow(_fit_together(training, orders))
+    deliver(_fit_together(training, orders))
 
 
 def _team_size(training: Training, orders: list[Order]) -> int:

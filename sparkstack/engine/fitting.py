@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from pyspark.sql import DataFrame
+
 from sparkstack import records
 from sparkstack.engine.checkpoints import ResultStore
 from sparkstack.engine.fingerprints import fingerprint
@@ -41,13 +43,13 @@ def fit_all(training: Training, fitters: Mapping[str, Fitter], fits: list[Fit], 
     store = ResultStore(spark, f"{folder}/fits-{data}", RESULTS) if folder else None
     results = {row["key"]: row for row in store.find(list(wanted))} if store else {}
     reused = set(results)
+
+    def collect(made: DataFrame) -> None:
+        results.update({row["key"]: row for row in collect_arrow(made).to_pylist()})
+
     if missing := [key for key in wanted if key not in reused]:
-        made = fit_by(training, [wanted[key] for key in missing])
-        if store:
-            store.add(made)
-        results |= {
-            row["key"]: row for row in (store.find(missing) if store else collect_arrow(made).to_pylist())
-        }
+        fit_by(training, [wanted[key] for key in missing], store.add if store else collect)
+        results |= {row["key"]: row for row in store.find(missing)} if store else {}
 
     summary: dict[str, Any] = {
         "task": labels.task,

@@ -28,7 +28,7 @@ from sparkstack.serving.vectors import to_sparse, uneven_lengths, widths
 
 # What training rows carry beside their inputs.
 LABEL, TAG, WEIGHT, GROUP, TIME, HASH = (
-    f"_sparkstack_{name}" for name in "label tag weight group time hash".split()
+    f"_sparkstack_{name}" for name in ["label", "tag", "weight", "group", "time", "hash"]
 )
 
 _SUMMARIES = -1

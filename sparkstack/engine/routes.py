@@ -6,9 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from pyspark.sql import DataFrame
-
-from sparkstack.engine.data_route import fit_by_data
+from sparkstack.engine.data_route import Deliver, fit_by_data
 from sparkstack.engine.fold_route import Order, fit_by_fold
 from sparkstack.engine.packing import Fit
 from sparkstack.engine.session import allocates_dynamically, resources
@@ -24,7 +22,11 @@ log = logging.getLogger("sparkstack")
 class Route(NamedTuple):
     name: str
     reason: str
-    fit_by: Callable[[Training, list[Order]], DataFrame]
+    fit_by: Callable[[Training, list[Order], Deliver], None]
+
+
+def _by_fold(training: Training, orders: list[Order], deliver: Deliver) -> None:
+    deliver(fit_by_fold(training, orders))
 
 
 def choose_route(training: Training, fitters: Mapping[str, Fitter], fits: list[Fit], strategy: str) -> Route:
@@ -61,16 +63,16 @@ def _mention_idle_slots(training: Training, count: int, fitters: Mapping[str, Fi
 def _route(training: Training, fitters: Mapping[str, Fitter], strategy: str) -> Route:
     check_strategy(strategy, fitters)
     if strategy != "auto":
-        return Route(strategy, f'strategy="{strategy}"', fit_by_data if strategy == "data" else fit_by_fold)
+        return Route(strategy, f'strategy="{strategy}"', fit_by_data if strategy == "data" else _by_fold)
     shape = training.shape(training.tags)
     needed = max(bytes_in_one_task(fitter, shape) for fitter in fitters.values())
     need = f"a task with all {shape.rows:,} rows needs about {needed / 2**20:,.0f} MB"
     if needed <= _FITS_ANYWHERE:
-        return Route("fold", f"{need}, which any worker has", fit_by_fold)
+        return Route("fold", f"{need}, which any worker has", _by_fold)
     memory = worker_memory(training.rows.sparkSession)
     reason = f"{need}, and {memory.limit} leaves each worker {max(0, memory.bytes) / 2**20:,.0f} MB"
     if needed <= memory.bytes:
-        return Route("fold", reason, fit_by_fold)
+        return Route("fold", reason, _by_fold)
     require_shardable(
         fitters, f"The rows must go to several tasks, as {reason}", _remedy(shape.rows / needed, memory)
     )

@@ -119,7 +119,7 @@ def running_slots(spark: SparkSession, wanted: int | None = None) -> int:
 
 def _live_slots(spark: SparkSession) -> int:
     if is_remote():  # an unsized range gets one partition per core
-        cores = spark.range(1 << 16).selectExpr("max(spark_partition_id()) + 1").collect()[0][0]
+        cores = spark.range(1 << 16).selectExpr("spark_partition_id()").distinct().count()
         return cores // _number(spark, "spark.task.cpus", 1)
     context = spark._jsparkSession.sparkContext()
     return context.maxNumConcurrentTasks(context.resourceProfileManager().defaultResourceProfile())

@@ -100,7 +100,8 @@ def _probe(spark: SparkSession) -> list[Report]:
             found = collect_arrow(spark.range(0, tasks, 1, tasks).mapInArrow(_send_report, "report string"))
         except Exception as error:
             if cause := re.search(
-                r"No module named '\w+'|Python in worker has different version[^,]*", str(error)
+                r"No module named '\w+'|\w+ >= \S+ must be installed|Python in worker has different version[^,]*",
+                str(error),
             ):
                 raise InputError(f"The executors' Python cannot run this job: {cause[0]}. {_SHIP}") from None
             raise

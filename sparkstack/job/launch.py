@@ -23,7 +23,8 @@ def spark_for(tables: Iterable[Table | None], given: Mapping[str, str | bool] | 
     needed = {"spark.sql.session.timeZone": "UTC", **spark_properties(named)}
     files = local_files(named[0]) if named else []
     return start_spark(
-        merged_properties(needed, given or {}), brief=0 < sum(file.stat().st_size for file in files) < _SMALL_INPUT_BYTES
+        merged_properties(needed, given or {}),
+        brief=0 < sum(file.stat().st_size for file in files) < _SMALL_INPUT_BYTES,
     )
 
 

@@ -92,7 +92,7 @@ class Submission:
             (folder / "secrets.conf").write_text(_site_defaults() + _as_properties_file(self._secrets))
         if self._is_local:
             return
-        archives.pack_package(folder / "package.tar", self.python)
+        archives.pack_package(folder / "package.tar.gz", self.python)
         libraries = archives.needed_libraries(self.include, self.in_cluster) if self.pack else []
         if libraries and not (path := archives.libraries_path(libraries)).exists():
             log.info("Packing %d libraries into %s, for later jobs too.", len(libraries), path)
@@ -116,7 +116,7 @@ class Submission:
         name = Path(self.script).stem if self.script else f"sparkstack-{self.arguments[0]}"
         if self._is_local:
             return {"spark.app.name": name, "spark.pyspark.python": sys.executable}
-        shipped = [f"{(folder / 'package.tar').as_uri()}#{archives.PACKAGE}"]
+        shipped = [f"{(folder / 'package.tar.gz').as_uri()}#{archives.PACKAGE}"]
         if self.pack:
             path = archives.libraries_path(archives.needed_libraries(self.include, self.in_cluster))
             shipped.append(f"{path.as_uri()}#{archives.LIBRARIES}")

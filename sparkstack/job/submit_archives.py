@@ -69,11 +69,13 @@ def libraries_path(libraries: list[metadata.Distribution]) -> Path:
         *(f"{found.name}=={found.version}" for found in libraries),
     ]
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return cache / "sparkstack" / f"libraries-{hashlib.sha256(repr(versions).encode()).hexdigest()[:16]}.tar"
+    return (
+        cache / "sparkstack" / f"libraries-{hashlib.sha256(repr(versions).encode()).hexdigest()[:16]}.tar.gz"
+    )
 
 
 def pack_libraries(libraries: list[metadata.Distribution], path: Path) -> None:
-    """Uncompressed: gzip would take far longer than a cluster's network does."""
+    """Gzip that compresses nothing, which is quick. From a plain tar Spark would drop modes and times."""
     tops = {
         file.parts[0]: Path(str(found.locate_file(file.parts[0])))
         for found in libraries
@@ -82,7 +84,7 @@ def pack_libraries(libraries: list[metadata.Distribution], path: Path) -> None:
     }
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        with tarfile.open(Path(folder, path.name), "w", dereference=True, copybufsize=1 << 20) as archive:  # type: ignore[call-overload]
+        with tarfile.open(Path(folder, path.name), "w:gz", compresslevel=0, dereference=True) as archive:
             for name, source in sorted(tops.items()):
                 archive.add(source, name, filter=_without_tests)
         Path(folder, path.name).replace(path)
@@ -101,6 +103,6 @@ def pack_package(path: Path, python: str) -> None:
     ).encode()
     launcher = tarfile.TarInfo(Path(LAUNCHER).name)
     launcher.size, launcher.mode = len(script), 0o755
-    with tarfile.open(path, "w", dereference=True) as archive:
+    with tarfile.open(path, "w:gz", compresslevel=1, dereference=True) as archive:
         archive.add(Path(sparkstack.__file__).parent, "sparkstack")
         archive.addfile(launcher, io.BytesIO(script))

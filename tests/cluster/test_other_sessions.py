@@ -31,13 +31,14 @@ def test_spark_connect_gives_the_same_predictions(expected, tmp_path, pytestconf
     properties = {
         "spark.connect.grpc.binding.address": "127.0.0.1",
         "spark.connect.grpc.binding.port": port,
-        "spark.executorEnv.PYTHONPATH": pytestconfig.rootpath,
         "spark.sql.shuffle.partitions": 2,
         "spark.ui.enabled": "false",
     }
     server = [SPARK_BIN / "spark-submit", "--master", "local[2]", "--driver-java-options", QUICK_JVM]
     server += [f"--conf={name}={value}" for name, value in properties.items()]
     server += ["--class", "org.apache.spark.sql.connect.service.SparkConnectServer"]
-    with daemon(server, tmp_path / "server.log", "Spark Connect server started"):
+    with daemon(
+        server, tmp_path / "server.log", "Spark Connect server started", PYTHONPATH=str(pytestconfig.rootpath)
+    ):
         found = reference_from(sys.executable, tmp_path / "found.parquet", f"sc://127.0.0.1:{port}")
     assert_same(found, expected)

@@ -77,9 +77,9 @@ def test_a_rows_own_label_does_not_reach_its_rates(train):
     assert before[1] != after[1]
 
 
-def test_auto_leaves_the_fold_route_when_rows_do_not_fit(train, little_memory):
+def test_auto_leaves_the_fold_route_when_rows_do_not_fit(train, little_memory, tmp_path):
     little_memory(100_000)
-    summary = stage(LINEAR).fit(train).summary
+    summary = stage(LINEAR, checkpointDir=str(tmp_path)).fit(train).summary
     assert summary["route"] == "data"
     assert "2,000 rows" in summary["reason"]
     assert "the test" in summary["reason"]
@@ -97,6 +97,11 @@ def test_too_few_slots_are_an_error_with_remedies(train, little_memory):
     little_memory(10_000)
     with pytest.raises(InputError, match=r"Too few slots.*only 2 .*maxRows="):
         stage(LINEAR).fit(train)
+
+
+def test_bad_input_found_by_the_team_is_told_as_such(train):
+    with pytest.raises(InputError, match="Did you mean 'app'"):
+        stage({"rates": Chain(TargetRates(columns=["ap"]), ElasticNet())}, strategy="data").fit(train)
 
 
 def test_a_learner_that_cannot_shard_is_refused_before_rows_are_read(train):

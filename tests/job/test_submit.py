@@ -126,10 +126,10 @@ def test_executors_get_indirect_dependencies_but_not_sparks_jars():
 
 
 def test_the_launcher_gives_a_bare_python_both_archives(tmp_path):
-    submit_archives.pack_package(tmp_path / "package.tar", os.path.realpath(sys.executable))
-    submit_archives.pack_libraries([metadata.distribution("msgpack")], tmp_path / "libraries.tar")
+    submit_archives.pack_package(tmp_path / "package.tar.gz", os.path.realpath(sys.executable))
+    submit_archives.pack_libraries([metadata.distribution("msgpack")], tmp_path / "libraries.tar.gz")
     for name in ("package", "libraries"):
-        with tarfile.open(tmp_path / f"{name}.tar") as archive:
+        with tarfile.open(tmp_path / f"{name}.tar.gz") as archive:
             archive.extractall(tmp_path / f"sparkstack_{name}", filter="data")
     code = "import sparkstack, msgpack; print(sparkstack.__file__, msgpack.__file__)"
     places = subprocess.check_output([submit_archives.LAUNCHER, "-c", code], cwd=tmp_path, text=True).split()

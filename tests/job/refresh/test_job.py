@@ -170,7 +170,7 @@ def test_two_runs_at_once_leave_one_version_and_a_model_of_noise_is_not_promoted
             "spark.driver.memory=1g",
         ]
         arguments = site.arguments("refresh", f"--date=2026-01-{day}", settings=settings)
-        return subprocess.Popen([sys.executable, ROOT / "jobs/refresh.py", *arguments])
+        return subprocess.Popen([sys.executable, ROOT / "jobs/refresh.py", *arguments[1:]])
 
     def versions():
         latest = max((tmp_path / "models/history").iterdir(), key=lambda path: int(path.name))
