@@ -107,7 +107,9 @@ def _learner(kind: str, value: float) -> Any:
 
 def _estimator(kind: str, value: float) -> Any:
     if kind == "xgboost":
-        return SparkXGBClassifier(label_col="y", num_workers=CORES, learning_rate=value, **TREES)
+        return SparkXGBClassifier(
+            label_col="y", num_workers=CORES, verbose=False, learning_rate=value, **TREES
+        )
     return LogisticRegression(labelCol="y", regParam=ALPHA, elasticNetParam=value)
 
 

@@ -97,14 +97,11 @@ def _train(config: JobConfig) -> None:
         ).metrics
     if scoring.input and scoring.output:
         from sparkstack.job.score import score_job
+        from sparkstack.job.train import check_score_output
 
+        spark = spark_for(tables, config.spark)
+        check_score_output(spark, config)
         click.echo(f"Scoring {scoring.input} into {scoring.output}", err=True)
-        score_job(
-            spark_for(tables, config.spark),
-            f"{config.output}/model",
-            scoring.input,
-            scoring.output,
-            scoring.features,
-        )
+        score_job(spark, f"{config.output}/model", scoring.input, scoring.output, scoring.features)
     if config.levels != []:
         click.echo(f"\n{leaderboard_text(metrics)}\n\nThe report is in {config.output}/report.html.")

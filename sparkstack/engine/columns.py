@@ -29,14 +29,18 @@ def pick(df: DataFrame, names: Iterable[str]) -> DataFrame:
 
 
 def require_columns(df: DataFrame, names: Iterable[str], user: str) -> None:
-    present = Counter(df.columns)
+    """Spark matches names whatever their case, so `a` beside `A` is ambiguous."""
+    present = dict.fromkeys(df.columns)
+    alike = Counter(name.lower() for name in df.columns)
     for name in names:
-        if not present[name]:
+        if name not in present:
             raise InputError(
                 f"{user} needs the column {name!r}, which is not in the data. {suggest(name, present)}"
             )
-        if present[name] > 1:
-            raise InputError(f"The data has {present[name]} columns named {name!r}. Rename or drop one.")
+        if (count := alike[name.lower()]) > 1:
+            raise InputError(
+                f"The data has {count} columns named {name!r}, in any letter case. Rename or drop one."
+            )
 
 
 def refuse_clashes(existing: Iterable[str], new: Iterable[str], user: str) -> None:

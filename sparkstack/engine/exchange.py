@@ -15,9 +15,10 @@ from pyspark.sql import DataFrame, Window
 from pyspark.sql import functions as F
 
 from sparkstack import records
+from sparkstack.engine.bundles import Bundles
 from sparkstack.engine.columns import content_hash, uniform
 from sparkstack.engine.session import resources
-from sparkstack.engine.transfer import by_position, chunks, collect_arrow, settle_worker
+from sparkstack.engine.transfer import LARGE_CHUNK, chunks, collect_arrow, settle_worker, with_plain_names
 from sparkstack.engine.workers import check_executors
 from sparkstack.serving.scorer import Columns
 
@@ -27,16 +28,27 @@ _PARTITIONS_PER_SLOT = 4
 
 
 def map_chunks(
-    df: DataFrame, function: Callable[[Iterator[Columns]], Iterator[pa.RecordBatch]], schema: str
+    df: DataFrame,
+    function: Callable[[Iterator[Columns]], Iterator[pa.RecordBatch]],
+    schema: str,
+    chunk_bytes: int = LARGE_CHUNK,
 ) -> DataFrame:
-    """`mapInArrow` over large chunks of named columns, with tiny partitions merged."""
+    """`mapInArrow` over chunks of named columns, with tiny partitions merged."""
     check_executors(df.sparkSession)
-    names = df.columns
-    merged = by_position(df).coalesce(_PARTITIONS_PER_SLOT * resources(df.sparkSession).slots)
-    return merged.mapInArrow(lambda batches: function(chunks(batches, names)), schema)
+    bundles = Bundles(df, df.columns)
+    sent = with_plain_names(bundles.applied_to(df))
+    merged = sent.coalesce(_PARTITIONS_PER_SLOT * resources(df.sparkSession).slots)
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        opened = (pa.record_batch(bundles.opened(batch.columns), bundles.names) for batch in batches)
+        return function(chunks(opened, bundles.names, chunk_bytes))
+
+    return merged.mapInArrow(run, schema)
 
 
-def to_cells(df: DataFrame, pack: Callable[[Columns], list[bytes]]) -> DataFrame:
+def to_cells(
+    df: DataFrame, pack: Callable[[Columns], list[bytes]], chunk_bytes: int = LARGE_CHUNK
+) -> DataFrame:
     """Each chunk of rows packed into blocks. The low half of `block` counts them within their partition."""
 
     def cut(parts: Iterator[Columns]) -> Iterator[pa.RecordBatch]:
@@ -52,7 +64,7 @@ def to_cells(df: DataFrame, pack: Callable[[Columns], list[bytes]]) -> DataFrame
             arrays = [block, np.full(count, len(content)), bounds[:-1].astype(np.int64), cells]
             yield pa.RecordBatch.from_arrays(arrays, ["block", "size", "offset", "content"])
 
-    return map_chunks(df, cut, _CELLS)
+    return map_chunks(df, cut, _CELLS, chunk_bytes)
 
 
 def blocks_in(batches: Iterable[pa.RecordBatch]) -> Iterator[bytearray]:

@@ -10,6 +10,7 @@ from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
 from sparkstack.engine.session import jvm_and_hadoop_configuration
+from sparkstack.errors import InputError
 
 
 class Files:
@@ -143,6 +144,15 @@ def is_hidden(name: str) -> bool:
 def literal_glob(path: str) -> str:
     """The glob that matches this path alone, since Spark's readers take every path for a glob."""
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
+
+
+def refuse_glob(path: str) -> None:
+    """Spark reads a pipeline's stages by glob, so a model in such a folder could be saved but never loaded."""
+    if literal_glob(path) != path:
+        raise InputError(
+            f"Spark cannot load models from {path}, as it takes * ? [ ] {{ }} and \\ for a pattern. "
+            "Use a path without them."
+        )
 
 
 def has_class(spark: SparkSession, name: str) -> bool:

@@ -62,7 +62,7 @@ def fit_all(training: Training, fitters: Mapping[str, Fitter], fits: list[Fit], 
         name: sum(results[key]["seconds"] for key in keys[name].values()) for name in fitters
     }
     summary["reused"] = [name for name in fitters if reused >= set(keys[name].values())]
-    summary["keys"] = list(wanted)
+    summary["keys"] = [order.key for order in orders.values()]
     return Fitted({name: _fits(keys[name], results) for name in fitters}, summary)
 
 

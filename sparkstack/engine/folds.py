@@ -70,8 +70,11 @@ def assign_folds(
         plan, tag = _by_time(df, plan, seconds(df, time))
     else:
         position = uniform(key_hash(df, keys, seed))
-        cuts = _class_cuts(df, plan, stratify, position) if stratify else _literal(_bounds(plan))
-        tag = _tag(plan, position, cuts)
+        tag = (
+            _tag(plan, position, _class_cuts(df, plan, stratify, position))
+            if stratify
+            else _even_tag(plan, position)
+        )
     return df.withColumn(outputCol, tag.cast("int")).withMetadata(outputCol, {FOLDS: plan.stamp()})
 
 
@@ -99,8 +102,18 @@ def _literal(cuts: list[float]) -> Column:
 
 
 def _tag(plan: FoldPlan, value: Column, cuts: Column) -> Column:
-    tags = F.array(*map(F.lit, [*range(plan.k), SELECTION, HOLDOUT]))
-    return tags[F.when(value.isNotNull(), F.size(F.filter(cuts, lambda cut: cut <= value)))]
+    """By the value's place among the cuts. `F.filter` would be plainer, but Spark cannot compile it."""
+    tags = F.array(*map(F.lit, [HOLDOUT, SELECTION, *reversed(range(plan.k))]))
+    return tags[F.array_position(F.sort_array(F.concat(cuts, F.array(value)), asc=False), value) - 1]
+
+
+def _even_tag(plan: FoldPlan, position: Column) -> Column:
+    """What `_tag` gives for `_bounds`, at a fraction of the cost."""
+    *_, trained, selected = _bounds(plan)
+    fold = F.least(F.floor(position * (plan.k / trained)), F.lit(plan.k - 1))
+    if not any(plan.held):
+        return fold
+    return F.when(position < trained, fold).when(position < selected, SELECTION).otherwise(HOLDOUT)
 
 
 def _even_cuts(rows: DataFrame, bounds: list[float]) -> dict[str, list[float]]:
@@ -163,4 +176,4 @@ def _adopted(df: DataFrame, plan: FoldPlan, column: str) -> tuple[FoldPlan, Colu
     tag = F.coalesce(
         *(F.when(col(column) == value, number) for value, number in zip(values, tags, strict=True))
     )
-    return replace(plan, k=k), tag
+    return replace(plan, k=k, source=column), tag

@@ -91,5 +91,8 @@ class HasLabel(HasSettings):
     positive = Setting(
         str | bool | int | float | None, None, "The positive class; by default the larger label."
     )
+    classes = Setting(
+        list[str] | None, None, "A multiclass label's classes, as text, if the training rows may lack some."
+    )
     weightCol = Setting(Name | None, None, "Row weights, 0 or more.")
     foldCol = Setting(Name, "fold", "The column that assign_folds added.")

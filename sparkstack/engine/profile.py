@@ -17,7 +17,7 @@ from sparkstack import records
 from sparkstack.engine.columns import arrow_types
 from sparkstack.engine.exchange import map_chunks
 from sparkstack.engine.stamps import slot_names
-from sparkstack.engine.transfer import collect_arrow
+from sparkstack.engine.transfer import LARGE_CHUNK, SMALL_CHUNK, collect_arrow
 from sparkstack.errors import InputError
 from sparkstack.kernels.hashing import mix
 from sparkstack.serving.labels import MAX_CLASSES
@@ -111,7 +111,10 @@ def profile(rows: DataFrame, roles: Mapping[str, str], max_categories: int) -> P
     """The driver gets one summary per partition and at most `max_categories` values per column."""
     coded = [name for name, role in roles.items() if role in ("category", "bag")]
     found = map_chunks(
-        rows, partial(_scan, roles=dict(roles), coded=coded), "column int, value binary, count long"
+        rows,
+        partial(_scan, roles=dict(roles), coded=coded),
+        "column int, value binary, count long",
+        LARGE_CHUNK if coded else SMALL_CHUNK,
     )
     counts = found.groupBy("column", "value").agg(F.sum("count").alias("count"))
     rank = F.row_number().over(Window.partitionBy("column").orderBy(F.desc("count"), "value"))

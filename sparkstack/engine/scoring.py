@@ -15,11 +15,12 @@ from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
 from sparkstack import records
-from sparkstack.engine.columns import arrow_types, col, quoted, refuse_clashes, require_columns
+from sparkstack.engine.bundles import Bundles
+from sparkstack.engine.columns import arrow_types, quoted, refuse_clashes, require_columns
 from sparkstack.engine.pandas_scoring import pandas_outputs
 from sparkstack.engine.session import spare_address_space
 from sparkstack.engine.stamps import has_tags, output_metadata
-from sparkstack.engine.transfer import by_position, settle_worker
+from sparkstack.engine.transfer import settle_worker, with_plain_names
 from sparkstack.learners import allow_pickle
 from sparkstack.serving.scorer import TAGS, Output, Scorer
 from sparkstack.serving.values import as_text
@@ -85,23 +86,27 @@ def _arrow_outputs(
 ) -> tuple[Column, Callable[[Column], list[Column]]]:
     """The UDF's call, and the way from its result to the output columns."""
     names = [f"o{position}" for position in range(len(outputs))]
-    types = map(_spark_type, outputs)
+    types, bundles = map(_spark_type, outputs), Bundles(df, sources)
 
     def sparkstack_score(*arrays):  # type: ignore[no-untyped-def]  # Spark picks the kind of UDF from hints
-        return pa.StructArray.from_arrays(compute(list(arrays)), names)
+        return pa.StructArray.from_arrays(compute(bundles.opened(arrays)), names)
 
     udf = F.arrow_udf(sparkstack_score, T.StructType(list(map(T.StructField, names, types))))  # type: ignore[call-overload]
-    return udf(*map(col, sources)), lambda result: [result[name] for name in names]
+    return udf(*map(F.expr, bundles.expressions)), lambda result: [result[name] for name in names]
 
 
 def _mapped(df: DataFrame, sources: list[str], compute: Callable, outputs: list[Output]) -> DataFrame:
     """A pandas UDF cannot return sparse vectors. This can, but it carries all columns through Python."""
-    plain, places = by_position(df), [df.columns.index(name) for name in sources]
+    plain, places = with_plain_names(df), [df.columns.index(name) for name in sources]
     added = [
-        T.StructField(f"o{position}", _spark_type(output), metadata=output_metadata(output))
+        T.StructField(f"_sparkstack_new_{position}", _spark_type(output), metadata=output_metadata(output))
         for position, output in enumerate(outputs)
     ]
-    schema = T.StructType([*plain.schema, *added])
+    carried = [
+        T.StructField(name, field.dataType, metadata=field.metadata)
+        for name, field in zip(plain.columns, df.schema, strict=True)
+    ]
+    schema = T.StructType([*carried, *added])
 
     def extend(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         for batch in batches:

@@ -18,6 +18,7 @@ from pyspark.sql.utils import is_remote
 
 from sparkstack.errors import InputError
 
+TIME_ZONE = "spark.sql.session.timeZone"
 _JVM_SHARE_OF_MEMORY = 0.25  # native fits run in Python workers, which need the rest
 _SECONDS_FOR_EXECUTORS = 30
 _MANY_EXECUTORS = 64  # assumed of dynamic allocation with no upper bound
@@ -69,18 +70,34 @@ def _children_logging_to(path: Path) -> Iterator[None]:
 
 def _embedded_properties(brief: bool) -> dict[str, str]:
     heap_mb = max(1024, int(machine_memory() * _JVM_SHARE_OF_MEMORY) >> 20)
+    java_options = ["-XX:+UseParallelGC"]
+    java_options += ["-XX:+UseTransparentHugePages"] * (
+        sys.platform == "linux"
+    )  # a fresh heap faults far less
+    java_options += ["-XX:TieredStopAtLevel=1"] * brief
     return {
         "spark.master": "local[*]",
         "spark.app.name": "sparkstack",
         "spark.driver.memory": f"{heap_mb}m",
         "spark.driver.maxResultSize": "0",
-        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * brief,
+        "spark.driver.defaultJavaOptions": " ".join(java_options),
         "spark.python.daemon.module": "sparkstack.engine.daemon",
         "spark.python.sql.dataFrameDebugging.enabled": "false",  # walks the Python stack for every column
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
     }
+
+
+@contextmanager
+def time_zone(spark: SparkSession, zone: str) -> Iterator[None]:
+    """Times that name no zone are read in this one."""
+    before = spark.conf.get(TIME_ZONE)
+    spark.conf.set(TIME_ZONE, zone)
+    try:
+        yield
+    finally:
+        spark.conf.set(TIME_ZONE, str(before))
 
 
 def task_counts(spark: SparkSession) -> tuple[int, int]:

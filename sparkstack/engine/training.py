@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -18,7 +18,7 @@ from sparkstack.engine.packing import Fit, Packer
 from sparkstack.engine.params import REQUIRED, HasLabel, Name, Names, Setting
 from sparkstack.engine.profile import GROUP, HASH, LABEL, TAG, TIME, WEIGHT, Profile, input_roles, profile
 from sparkstack.engine.stamps import FOLDS
-from sparkstack.engine.transfer import collect_arrow
+from sparkstack.engine.transfer import LARGE_CHUNK, SMALL_CHUNK, collect_arrow
 from sparkstack.errors import InputError
 from sparkstack.learners.base import Learner, Shape, Step
 from sparkstack.learners.matrix import Task
@@ -93,7 +93,8 @@ class Training:
                 positive = F.col(LABEL) == self.labels.classes[1].as_py()
                 share = F.when(positive, share).otherwise(share * self.negative_rate)
             rows = sample_rows(rows, share)
-        return to_cells(rows, partial(self.packer.pack, shards=shards, whole_groups=whole_groups))
+        pack = partial(self.packer.pack, shards=shards, whole_groups=whole_groups)
+        return to_cells(rows, pack, SMALL_CHUNK if shards == 1 else LARGE_CHUNK)
 
     def fit_on(self, folds: list[int], tag: int | None) -> Fit | None:
         """The fit on those of `folds` that may train for `tag`; None if they leave no rows."""
@@ -143,7 +144,9 @@ def prepare(
             f"The weight {settings.weightCol!r} is null, negative or infinite in {summary.bad_weights} labelled rows. "
             "Give each a weight of 0 or more."
         )
-    labels = infer_labels(settings.labelCol, summary.labels, settings.task, settings.positive)
+    labels = infer_labels(
+        settings.labelCol, summary.labels, settings.task, settings.positive, settings.classes
+    )
     check_fitters(fitters, labels, settings.weightCol is not None)
     share = min(1.0, (settings.maxRows or summary.rows) / sum(summary.labelled.values()))
     return Training(rows, found, labels, plan, share)
@@ -163,7 +166,13 @@ def check_fitters(fitters: Mapping[str, Fitter], labels: Labels, weighted: bool)
             raise InputError(f"{name!r} cannot be fitted: {error}") from None
 
 
-def find_labels(df: DataFrame, column: str, task: Task | None = None, positive: object = None) -> Labels:
+def find_labels(
+    df: DataFrame,
+    column: str,
+    task: Task | None = None,
+    positive: object = None,
+    classes: Sequence[str] | None = None,
+) -> Labels:
     """A label's task and classes, from a pass over that column alone."""
     values = df.select(col(column).alias("value")).dropna().distinct().limit(MAX_CLASSES + 1)
     return infer_labels(
@@ -171,6 +180,7 @@ def find_labels(df: DataFrame, column: str, task: Task | None = None, positive: 
         pa.array(collect_arrow(values)["value"].to_pylist(), arrow_types(df, [column])[column]),
         task,
         positive,
+        classes,
     )
 
 

@@ -13,9 +13,11 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
+from sparkstack.engine.columns import quoted
 from sparkstack.errors import InputError
 
-_CHUNK_BYTES = 32 << 20
+# Small chunks stay in the processor's cache. Large ones suit work that gives a result per distinct value.
+SMALL_CHUNK, LARGE_CHUNK = 6 << 20, 32 << 20
 _modules_when_settled = 0
 
 
@@ -47,7 +49,9 @@ def from_arrow(spark: SparkSession, table: pa.Table) -> DataFrame:
     return spark.createDataFrame(rows, from_arrow_schema(table.schema))
 
 
-def chunks(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[dict[str, pa.Array]]:
+def chunks(
+    batches: Iterable[pa.RecordBatch], names: list[str], least_bytes: int
+) -> Iterator[dict[str, pa.Array]]:
     """A task's batches as named columns, merged so that per-column overheads stay small."""
     settle_worker()
     held: list[pa.RecordBatch] = []
@@ -55,7 +59,7 @@ def chunks(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[dict
     for batch in batches:
         held.append(batch)
         size += batch.get_total_buffer_size()
-        if size >= _CHUNK_BYTES:
+        if size >= least_bytes:
             yield _merged(held, names)
             held, size = [], 0
     if sum(map(len, held)):
@@ -64,12 +68,26 @@ def chunks(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[dict
 
 def _merged(batches: list[pa.RecordBatch], names: list[str]) -> dict[str, pa.Array]:
     columns = pa.Table.from_batches(batches).columns
-    return {name: column.combine_chunks() for name, column in zip(names, columns, strict=True)}
+    return {
+        name: column.chunk(0) if len(batches) == 1 else column.combine_chunks()
+        for name, column in zip(names, columns, strict=True)
+    }
 
 
-def by_position(df: DataFrame) -> DataFrame:
-    """Plain column names, since `mapInArrow` fails on names with dots."""
-    return df.toDF(*(f"c{position}" for position in range(len(df.columns))))
+def with_plain_names(df: DataFrame) -> DataFrame:
+    """The same columns in the same order, renamed where `mapInArrow` would fail on the name.
+
+    Each plain rename doubles what Spark's optimiser infers from an expression over many columns, such as a
+    row's hash, until the driver runs out of memory. So renames hide behind a test that is always true.
+    """
+    return df.selectExpr(
+        *(
+            f"if(spark_partition_id() >= 0, {quoted(name)}, null) as _sparkstack_{position}"
+            if "." in name or "`" in name
+            else quoted(name)
+            for position, name in enumerate(df.columns)
+        )
+    )
 
 
 @contextmanager

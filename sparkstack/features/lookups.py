@@ -12,12 +12,16 @@ from pydantic import NonNegativeInt
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from sparkstack.engine.columns import arrow_types
 from sparkstack.engine.params import HasSettings, Setting
 from sparkstack.engine.scoring import add_outputs, with_text_keys
 from sparkstack.engine.stage import StageModel
 from sparkstack.engine.transfer import collect_arrow, input_errors_from_tasks
 from sparkstack.features.keys import check_keys
+from sparkstack.serving.keys import require_findable
 from sparkstack.serving.lookups import VALUES, Lookup
+
+_KEYS_CHECKED = 10_000
 
 
 class LookupParams(HasSettings):
@@ -38,6 +42,9 @@ class LookupModel(StageModel):
             return add_outputs(dataset, self.scorer, user)
         sources = list(dict.fromkeys(name for lookup in joined for name in lookup.columns))
         check_keys(dataset, sources, user)
+        for lookup in joined:
+            for name, keys in zip(lookup.columns, self._some_keys(lookup), strict=True):
+                require_findable(name, keys, arrow_types(dataset, [name])[name])
         texts = {name: f"_sparkstack_text_{number}" for number, name in enumerate(sources)}
         df = with_text_keys(dataset, {text: name for name, text in texts.items()})
         for lookup in joined:
@@ -47,6 +54,10 @@ class LookupModel(StageModel):
             table = self.tables[lookup.name].toDF(*keys, lookup.name).hint("merge")
             df = df.join(table, matches, "left").drop(*keys)
         return add_outputs(df, self.scorer, user).drop(*texts.values(), *(lookup.name for lookup in joined))
+
+    def _some_keys(self, lookup: Lookup) -> list[pa.Array]:
+        some = collect_arrow(self.tables[lookup.name].drop(VALUES).limit(_KEYS_CHECKED))
+        return [keys.combine_chunks() for keys in some.columns]
 
 
 def lookup_name(number: int) -> str:

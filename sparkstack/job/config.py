@@ -13,6 +13,9 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StrictBool,
+    StrictFloat,
+    StrictInt,
     ValidationError,
     model_validator,
 )
@@ -66,7 +69,11 @@ class Folds(Section):
     column: str | None = Field(None, description="The group, the time or your own folds, for those schemes.")
     k: int | None = Field(None, ge=2, le=100, description="Folds. By default 5, or the recipe's choice.")
     seed: int = Field(0, description="Another seed gives other folds.")
-    gap_days: float = Field(0, ge=0, description="Time folds: how long a label takes to be known.")
+    gap_days: float | None = Field(
+        None,
+        ge=0,
+        description="Time folds: how long a label takes to be known. By default the longest horizon in `labels`, or 0.",
+    )
     holdout: float = Field(0.1, ge=0, le=0.4, description="The share of rows that is only reported on.")
 
     @model_validator(mode="after")
@@ -131,7 +138,12 @@ class JobConfig(Section):
     label: str | None = Field(None, description="What to predict. Not needed with `levels: []`.")
     id: str | None = Field(None, description="A column that tells rows apart. Scores are written beside it.")
     task: Task | None = Field(None, description="By default, inferred from the label.")
-    positive: bool | str | None = Field(None, description="The positive class; by default the larger label.")
+    positive: StrictBool | StrictInt | StrictFloat | str | None = Field(
+        None, description="The positive class; by default the larger label."
+    )
+    classes: list[str] | None = Field(
+        None, description="A multiclass label's classes, beside those in the table."
+    )
     weight: str | None = Field(None, description="A column of row weights.")
     columns: Roles = Field(Roles(), description="Roles that you set yourself.")
     labels: dict[str, Any] | None = Field(None, description="The params of `ConversionLabels`, run first.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from sparkstack.job.config import Folds
 from sparkstack.job.plan import Plan
 from sparkstack.job.recipe import model_inputs
 from sparkstack.learners import from_json
@@ -15,7 +16,7 @@ _COPIES_IN_A_TASK = 3  # the rows as received, one fit's share of them, and the 
 
 
 def describe_plan(plan: Plan) -> str:
-    config, folds = plan.config, plan.config.folds
+    config = plan.config
     lines = [f"{plan.rows:,} rows"]
     if labels := plan.labels:
         classes = {
@@ -39,13 +40,20 @@ def describe_plan(plan: Plan) -> str:
     if config.features:
         lines.append(f"features: {_some([stage['type'] for stage in config.features])}")
     if config.levels:
-        lines.append(f"folds: {folds.k}, scheme {folds.scheme}; {folds.holdout:.0%} of rows held out")
+        lines.append(f"folds: {_folds(config.folds)}")
     for height, level in enumerate(config.levels or [], start=1):
         lines.append(
             f"level {height} on {', '.join(level.labels or [])}: {level.blend or _some(list(level.learners))}"
         )
     lines += [f"not run, {name}: {reason}" for name, reason in plan.left_out.items()]
     return "\n".join(f"        {line}" for line in [*lines, *_estimates(plan)])
+
+
+def _folds(folds: Folds) -> str:
+    if folds.scheme == "column":
+        return f"from column {folds.column!r}; {'the last' if folds.holdout else 'none'} is held out"
+    gap = f" with a gap of {folds.gap_days:g} days" if folds.gap_days else ""
+    return f"{folds.k}, scheme {folds.scheme}{gap}; {folds.holdout:.0%} of rows held out"
 
 
 def _estimates(plan: Plan) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,10 +18,10 @@ _LISTS = ("spark.jars.packages", "spark.sql.extensions", "spark.archives", "spar
 
 def spark_for(tables: Iterable[Table | None], given: Mapping[str, str | bool] | None = None) -> SparkSession:
     """A session that can reach `tables`, the first of which is the input. Times are in UTC unless `given` says so."""
-    from sparkstack.engine.session import start_spark
+    from sparkstack.engine.session import TIME_ZONE, start_spark
 
     named = [table for table in tables if table is not None]
-    needed = {"spark.sql.session.timeZone": "UTC", **spark_properties(named)}
+    needed = {TIME_ZONE: "UTC", **spark_properties(named)}
     files = local_files(named[0]) if named else []
     return start_spark(
         merged_properties(needed, given or {}),
@@ -43,4 +44,5 @@ def local_files(table: Table) -> list[Path]:
     """The table's files, if it is a plain path that exists on this machine."""
     if table.path is None or not (path := Path(table.path)).exists():
         return []
-    return [path] if path.is_file() else sorted(file for file in path.rglob("*") if file.is_file())
+    inside = (Path(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    return [path] if path.is_file() else sorted(filter(Path.is_file, inside))

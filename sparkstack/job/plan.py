@@ -40,7 +40,11 @@ def make_plan(table: DataFrame, config: JobConfig) -> Plan:
     reserved = _reserved_columns(config, levels or [], made_labels)
     _check_names(table, config, reserved)
     rows = _count_rows(table, config)
-    labels = find_labels(table, config.label, config.task, config.positive) if config.label else None
+    labels = (
+        find_labels(table, config.label, config.task, config.positive, config.classes)
+        if config.label
+        else None
+    )
     class_rows = _class_rows(table, labels)
     names = [name for name in table.columns if name not in reserved]
     facts = _survey(table, names, labels, rows, class_rows)
@@ -49,6 +53,7 @@ def make_plan(table: DataFrame, config: JobConfig) -> Plan:
     resolved = config.model_copy(
         update={"columns": as_config(treatments), "task": labels and labels.task, "levels": levels}
     )
+    resolved.classes = _classes(labels)
     if resolved.columns.ignore == names and not config.features:
         found = (
             "; ".join(f"{one.column!r}: {one.reason}" for one in treatments[:5])
@@ -142,6 +147,19 @@ def _count_rows(table: DataFrame, config: JobConfig) -> int:
     return rows
 
 
+def _classes(labels: Labels | None) -> list[str] | None:
+    """Listed for the stages, since a rare class may fall wholly among the held-out rows."""
+    if labels is None or labels.task != "multiclass":
+        return None
+    spellings = {name.lower(): name for name in labels.names}
+    if twin := next((name for name in labels.names if spellings[name.lower()] != name), None):
+        raise InputError(
+            f"The label {labels.column!r} has the classes {twin!r} and {spellings[twin.lower()]!r}, which Spark "
+            "cannot tell apart in column names. Spell them alike, or rename one."
+        )
+    return labels.names
+
+
 def _class_rows(table: DataFrame, labels: Labels | None) -> dict[Any, int]:
     if labels is None or labels.classes is None:
         return {}
@@ -173,4 +191,8 @@ def _resolved_folds(config: JobConfig, labels: Labels | None) -> Folds:
         raise InputError("Stratified folds need classes, and this is a regression. Use `folds.scheme: key`.")
     scheme = config.folds.scheme or ("stratified" if stratified else "key")
     holdout = config.folds.holdout if config.levels else 0.0
-    return config.folds.model_copy(update={"scheme": scheme, "k": config.folds.k or 5, "holdout": holdout})
+    gap = config.folds.gap_days
+    if gap is None and scheme == "time" and config.labels:
+        gap = max(sparkstack.ConversionLabels(**config.labels).settings.horizons, default=None)
+    update = {"scheme": scheme, "k": config.folds.k or 5, "holdout": holdout, "gap_days": gap}
+    return config.folds.model_copy(update=update)

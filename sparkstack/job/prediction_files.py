@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 from sparkstack.errors import InputError, suggest
 from sparkstack.job.tables.dialect import sniff_file, undecodable
 from sparkstack.job.tables.shapes import NUMBER_PATTERNS, TEXT_PATTERNS, decide
-from sparkstack.job.tables.spec import Table, format_of_name
+from sparkstack.job.tables.spec import FORMULA, Table, format_of_name
 from sparkstack.serving.values import as_numbers, as_text, is_number, is_text, is_time
 
 _EXAMPLES = 5
@@ -229,6 +229,19 @@ def check_output(output: Table, sources: Collection[Table]) -> None:
         raise InputError(f"The output {output} is a folder. Name a file.")
 
 
+def _without_formulas(table: pa.Table) -> pa.Table:
+    def inert(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        if not is_text(cells.type):
+            return cells
+        return pc.if_else(
+            pc.match_substring_regex(cells, FORMULA), pc.utf8_replace_slice(cells, 0, 0, "'"), cells
+        )
+
+    return pa.table(
+        list(map(inert, table.columns)), inert(pa.chunked_array([table.column_names])).to_pylist()
+    )
+
+
 def write_values(table: pa.Table, output: Table) -> None:
     """The file appears whole or not at all."""
     import duckdb
@@ -243,6 +256,7 @@ def write_values(table: pa.Table, output: Table) -> None:
                 pq.write_table(table, staged)
             else:
                 separator = output.separator or ("\t" if ".tsv" in target.suffixes else ",")
+                table = _without_formulas(table) if output.escape_formulas else table
                 with duckdb.connect() as connection:  # Arrow's writer would quote every id
                     connection.from_arrow(table).write_csv(str(staged), sep=separator, header=True)
             staged.replace(target)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 from sparkstack.engine.fingerprints import fingerprint
 from sparkstack.job.config import JobConfig
 from sparkstack.job.launch import local_files
 
-MARKER = ".sparkstack-run"  # claims a folder, and holds its run's fingerprint once that is complete
+MARKER = (
+    ".sparkstack-run"  # claims a folder; once its run is complete, holds the fingerprint and what it wrote
+)
 
 
 def run_fingerprint(config: JobConfig, data: object) -> str:
@@ -37,5 +40,11 @@ def _digest(path: Path) -> str:
 
 def finished_locally(folder: str, expected: str | None) -> bool:
     marker = Path(folder, MARKER)
-    complete = all(Path(folder, name).exists() for name in (MARKER, "model", "metrics.json"))
-    return expected is not None and complete and marker.read_text() == expected
+    return marker.exists() and is_complete(
+        marker.read_text(), expected, lambda name: Path(folder, name).exists()
+    )
+
+
+def is_complete(marker: str, expected: str | None, exists: Callable[[str], bool]) -> bool:
+    found, *names = marker.split("\n")
+    return found == expected and all(map(exists, names))

@@ -8,12 +8,13 @@ from contextlib import ExitStack
 
 from pyspark.sql import SparkSession
 
-from sparkstack.engine.files import Files, is_hidden
+from sparkstack.engine.files import Files, is_hidden, refuse_glob
 from sparkstack.errors import InputError
-from sparkstack.job.rerun import MARKER
+from sparkstack.job.rerun import MARKER, is_complete
 from sparkstack.job.tables.staging import replacing
 
-_CONTENTS = ("model", "oof", "metrics.json", "report.html", "config.yaml")
+CHECKPOINTS = "checkpoints"
+CONTENTS = ("model", "oof", "metrics.json", "report.html", "config.yaml")
 _CHECKPOINT = re.compile(r"(fits|columns)-[0-9a-f]{32}")
 
 
@@ -21,7 +22,8 @@ class RunFolder:
     def __init__(self, spark: SparkSession, path: str) -> None:
         self.files = Files(spark)
         self.path = self.files.qualified(path)
-        self.checkpoints = f"{self.path}/checkpoints"
+        refuse_glob(self.path)
+        self.checkpoints = f"{self.path}/{CHECKPOINTS}"
         self._marker = f"{self.path}/{MARKER}"
         if self.files.exists(self.path) and not self.files.is_folder(self.path):
             raise InputError(
@@ -37,25 +39,23 @@ class RunFolder:
         """All that an unmarked folder holds, except what a run that never finished left."""
         names = [name for name in self.files.names(self.path) if not is_hidden(name)]
         ours = all(_CHECKPOINT.fullmatch(name) for name in self.files.names(self.checkpoints))
-        return [name for name in names if name != "checkpoints" or not ours]
+        return [name for name in names if name != CHECKPOINTS or not ours]
 
     def holds_run(self, fingerprint: str) -> bool:
-        finished = self.files.exists(self._marker) and self.files.read(self._marker).decode() == fingerprint
-        return finished and all(
-            self.files.exists(f"{self.path}/{name}") for name in ("model", "metrics.json")
-        )
+        marker = self.files.read(self._marker).decode() if self.files.exists(self._marker) else ""
+        return is_complete(marker, fingerprint, lambda name: self.files.exists(f"{self.path}/{name}"))
 
     def publish(self, contents: Mapping[str, str | Callable[[str], object]], fingerprint: str) -> None:
         """Each item is a file's text, or writes to the path it is given. All are staged before any is replaced."""
         with ExitStack() as staged:
-            for name in _CONTENTS:
+            for name in CONTENTS:
                 path = staged.enter_context(replacing(self.files, f"{self.path}/{name}"))
                 if isinstance(content := contents.get(name), str):
                     self.files.write(path, content.encode())
                 elif content is not None:
                     content(path)
             self.files.write(self._marker, b"")
-        self.files.write(self._marker, fingerprint.encode())
+        self.files.write(self._marker, "\n".join([fingerprint, *contents]).encode())
 
     def drop_checkpoints_but(self, names: Iterable[str]) -> None:
         for stale in set(self.files.names(self.checkpoints)) - set(names):

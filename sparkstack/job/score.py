@@ -13,14 +13,15 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkstack.engine.columns import col, pick, require_columns
-from sparkstack.engine.files import Files
+from sparkstack.engine.files import Files, refuse_glob
 from sparkstack.engine.scoring import add_outputs
+from sparkstack.engine.session import time_zone
 from sparkstack.engine.transfer import input_errors_from_tasks
 from sparkstack.errors import InputError, suggest
 from sparkstack.job.inputs import JobInputsModel
 from sparkstack.job.tables import Table, check_writable, read_table, refuse_overlap, write_table
 from sparkstack.serving.frames import WIDEST_ARRAY
-from sparkstack.serving.job_model import decision_of, written_outputs
+from sparkstack.serving.job_model import JobInputs, decision_of, written_outputs
 from sparkstack.serving.scorer import Scorer, Sequence
 
 
@@ -30,17 +31,23 @@ def score_job(
     refuse_overlap(spark, output, [source, model])
     check_writable(spark, output)
     loaded = load_model(spark, model)
-    table = read_table(spark, source, types=loaded.stages[0].scorer.types)  # type: ignore[attr-defined]
-    scored = score_frame(loaded, table, features)
-    with input_errors_from_tasks():
+    trained = job_inputs(loaded)
+    with time_zone(spark, trained.zone), input_errors_from_tasks():
+        table = read_table(spark, source, types=trained.types)
+        scored = score_frame(loaded, table, features)
         if table.isEmpty():
             raise InputError(f"{source} has no rows. Check the path and any filter.")
         write_table(scored, output)
 
 
+def job_inputs(model: PipelineModel) -> JobInputs:
+    return model.stages[0].scorer  # type: ignore[attr-defined]
+
+
 def load_model(spark: SparkSession, path: str) -> PipelineModel:
     """From a run folder or its `model/`."""
     files = Files(spark)
+    refuse_glob(files.qualified(path))
     for folder in (f"{path}/model", path):
         if files.exists(f"{folder}/stages"):
             model = PipelineModel.load(folder)
@@ -79,17 +86,18 @@ def score_frame(model: PipelineModel, df: DataFrame, features: SequenceOf[str] =
 
 def _passes(stages: list[Any], extra: list[Scorer], wanted: list[str]) -> Iterator[Any]:
     """Neighbouring stages that need nothing but their scorers run as one UDF, so their vectors stay in Python."""
-    run: list[Scorer] = []
+    run: list[Any] = []
     for stage in stages:
         if stage.scorer and not getattr(stage, "tables", None):
-            run.append(stage.scorer)
+            run.append(stage)
             continue
-        yield from (earlier for earlier in stages if earlier.scorer in run)
+        yield from run
         yield stage
         run = []
-    made = [output.name for scorer in [*run, *extra] for output in scorer.outputs]
+    scorers = [*(stage.scorer for stage in run), *extra]
+    made = [output.name for scorer in scorers for output in scorer.outputs]
     if names := [name for name in wanted if name in made]:
-        yield Sequence([*run, *extra]).only(names)
+        yield Sequence(scorers).only(names)
 
 
 def as_plain(rows: DataFrame, name: str) -> list[Column]:

@@ -78,7 +78,7 @@ def _contest(plan: Plan, candidates: list[Candidate], rows: DataFrame) -> tuple[
         verdicts.append(
             f"Level {candidates[challenger].height + 1} {'beat' if won else 'did not beat'} level "
             f"{candidates[best].height + 1} by one standard error on {'selection' if apart else 'out-of-fold'} rows "
-            f"(it changed the loss by {-gain:+.3g}, with a paired standard error of {error:.2g})."
+            f"(it changed the loss by {-gain:+.2%}, with a paired standard error of {error:.2%})."
         )
         best = challenger if won else best
     return candidates[best], " ".join(verdicts)
@@ -96,7 +96,7 @@ def bounded(plan: Plan, rows: DataFrame, predictions: list[str]) -> DataFrame:
 def _gains(
     columns: Columns, names: list[str], labels: Labels, weight: str | None
 ) -> list[list[tuple[float, float]]]:
-    """For each pair, how much lower the second's loss is, and the standard error, on rows that all can score."""
+    """For each pair, by what share the second's loss is lower, and its standard error, on rows that all can score."""
     truth = labels.encode(columns[labels.column])
     weights = as_numbers(columns[weight]) if weight else np.ones(len(truth))
     common = np.all(
@@ -108,4 +108,8 @@ def _gains(
         row_losses(labels.task, truth[common], labels.from_arrow(columns[name], name)[common])
         for name in names
     ]
-    return [[mean_and_error(first - second, weights[common]) for second in losses] for first in losses]
+    scales = [np.average(loss, weights=weights[common]) or 1.0 for loss in losses]
+    return [
+        [mean_and_error((first - second) / scale, weights[common]) for second in losses]
+        for first, scale in zip(losses, scales, strict=True)
+    ]

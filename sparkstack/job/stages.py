@@ -13,6 +13,7 @@ import sparkstack
 from sparkstack.engine.checkpoints import Lineage
 from sparkstack.engine.columns import key_hash, pick
 from sparkstack.engine.folds import assign_folds
+from sparkstack.engine.session import TIME_ZONE
 from sparkstack.engine.stage import Stage, StageEstimator, stage_from_json
 from sparkstack.errors import InputError
 from sparkstack.job.config import JobConfig, Level
@@ -43,7 +44,7 @@ def tagged(plan: Plan, held_out: bool) -> DataFrame:
         "key": {"key": key},
         "stratified": {"key": key, "stratify": config.label},
         "group": {"group": folds.column},
-        "time": {"time": folds.column, "gap": folds.gap_days * 86_400},
+        "time": {"time": folds.column, "gap": (folds.gap_days or 0) * 86_400},
         "column": {"column": folds.column},
     }[str(folds.scheme)]
     holdout = folds.holdout * held_out
@@ -98,7 +99,7 @@ def fit_features(plan: Plan, rows: DataFrame, lineage: Lineage) -> Features:
     as_numbers = [
         name for name in roles.numbers if name in roles.categories or isinstance(types[name], T.StringType)
     ]
-    first = JobInputs(config.id, {}, as_numbers, roles.dates)
+    first = JobInputs(config.id, {}, as_numbers, roles.dates, str(rows.sparkSession.conf.get(TIME_ZONE)))
     models: list[Transformer] = [JobInputsModel.of(first)]
     rows = models[0].transform(rows)
     before = set(rows.columns)
@@ -171,6 +172,7 @@ def _label_params(config: JobConfig, label: str | None) -> dict[str, Any]:
         "labelCol": label,
         "task": config.task if own else None,
         "positive": config.positive if own else None,
+        "classes": config.classes if own else None,
         "weightCol": config.weight,
         "foldCol": FOLD,
     }

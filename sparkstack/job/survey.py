@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from sparkstack.serving.labels import Labels
 from sparkstack.serving.scorer import Columns
-from sparkstack.serving.values import as_numbers, as_text, is_number, is_text, is_time
+from sparkstack.serving.values import as_numbers, as_text, is_number, is_text, is_time, iso_times
 
 _BINS = 64
 _FEWEST_IDS = 12  # with fewer values, trees lose nothing by taking ids for numbers
@@ -82,7 +82,7 @@ def _number_facts(values: np.ndarray, counts: np.ndarray) -> dict[str, Any]:
 def _text_facts(texts: pa.Array) -> dict[str, Any]:
     characters = pc.mean(pc.utf8_length(texts)).as_py()
     try:
-        dated = pc.min(pc.utf8_length(texts)).as_py() >= 10 and bool(texts.cast(pa.timestamp("us")))
+        dated = pc.min(pc.utf8_length(texts)).as_py() >= 10 and bool(iso_times(texts))
     except pa.ArrowInvalid:
         dated = False
     return {

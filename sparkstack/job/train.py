@@ -18,7 +18,7 @@ from sparkstack.job.fit import Fitted, fit_plan, reported_columns
 from sparkstack.job.plan import Plan, make_plan
 from sparkstack.job.progress import Progress, log
 from sparkstack.job.rerun import run_fingerprint
-from sparkstack.job.run_folder import RunFolder
+from sparkstack.job.run_folder import CHECKPOINTS, CONTENTS, RunFolder
 from sparkstack.job.score import as_plain, load_model, score_frame
 from sparkstack.job.stages import FOLD, KEY, feature_stages
 from sparkstack.job.summary import summarise
@@ -51,12 +51,15 @@ def read_input(spark: SparkSession, config: JobConfig) -> DataFrame:
     if config.output:
         refuse_overlap(spark, config.output, [config.input, *filter(None, [config.score.input])])
         RunFolder(spark, config.output)
-    if config.score.output and config.score.input:
-        refuse_overlap(
-            spark, config.score.output, [config.input, config.score.input, f"{config.output}/model"]
-        )
-        check_writable(spark, config.score.output)
+    check_score_output(spark, config)
     return read_table(spark, config.input)
+
+
+def check_score_output(spark: SparkSession, config: JobConfig) -> None:
+    if config.score.output:
+        own = [f"{config.output}/{name}" for name in (*CONTENTS, CHECKPOINTS)] if config.output else []
+        refuse_overlap(spark, config.score.output, [config.input, config.score.input, *own])
+        check_writable(spark, config.score.output)
 
 
 def train_frame(table: DataFrame, config: JobConfig, fingerprint: str | None = None) -> Run:

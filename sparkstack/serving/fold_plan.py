@@ -23,6 +23,7 @@ class FoldPlan:
     starts: list[float] = field(default_factory=list)  # when each time fold begins, then what follows them
     gap: float = 0.0
     held: list[float] = field(default_factory=list)  # the shares of selection and holdout rows
+    source: str | None = None  # the user's own column, if the folds came from one
 
     def stamp(self) -> str:
         return json.dumps({name: value for name, value in asdict(self).items() if name != "column"})

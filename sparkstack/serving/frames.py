@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from sparkstack.serving.hashed import HashedCategories
 from sparkstack.serving.job_model import JobInputs, parsed
 from sparkstack.serving.lookups import Lookups
 from sparkstack.serving.scorer import Columns, Output, Scorer
-from sparkstack.serving.values import is_number, is_text, is_time
+from sparkstack.serving.values import in_utc, is_number, is_text, is_time
 from sparkstack.serving.vectors import VECTOR, to_dense
 
 if TYPE_CHECKING:
@@ -36,33 +35,31 @@ class Expected:
 
     name: str
     type: pa.DataType | None = None
-    keys: list[pa.Array] = field(default_factory=list)  # as text, if it is a category
+    is_category: bool = False
+    zone: str = "UTC"  # of times that name none
 
     def conformed(self, array: pa.Array) -> pa.Array:
+        if pa.types.is_timestamp(array.type) and not array.type.tz:
+            array = in_utc(array, self.zone)
         if array.type == self.type:
             return array
         if array.null_count == len(array):  # pandas takes a column of gaps for floats
             return pa.nulls(len(array), self.type)
         if self.type is not None:
             array = self._as_trained(array, self.type)
-        if self.keys and is_number(array.type):
+        if self.is_category and is_number(array.type):
             self._refuse_lost_digits(array)
         return array
 
     def _as_trained(self, array: pa.Array, kind: pa.DataType) -> pa.Array:
         if is_text(array.type) and (is_number(kind) or is_time(kind)):
-            return parsed(array, kind, self.name)
+            return parsed(array, kind, self.name, self.zone)
         alike = (is_time(kind) and is_time(array.type)) or (kind == pa.float32() and is_number(array.type))
-        if self.keys and (alike or (kind == pa.bool_() and is_number(array.type))):
+        if self.is_category and (alike or (kind == pa.bool_() and is_number(array.type))):
             return array.cast(kind, safe=False)  # keys are text, which depends on the type
         return array
 
     def _refuse_lost_digits(self, array: pa.Array) -> None:
-        if self._key_with_zeros:
-            raise InputError(
-                f"Column {self.name!r} was text in training, with values such as {self._key_with_zeros!r}, and "
-                f"is now {array.type}. Read it as text, as with dtype=str."
-            )
         if pa.types.is_floating(array.type) and not (self.type and pa.types.is_floating(self.type)):
             exact = 2.0 ** (np.finfo(array.type.to_pandas_dtype()).nmant + 1)
             if pc.max(pc.abs(array.cast(pa.float64()))).as_py() >= exact:
@@ -70,11 +67,6 @@ class Expected:
                     f"Column {self.name!r} holds ids too large for {array.type}, which has lost their last "
                     "digits. Read it with dtype='Int64', or as text."
                 )
-
-    @cached_property
-    def _key_with_zeros(self) -> str | None:
-        padded = (keys.filter(pc.match_substring_regex(keys, r"^0\d+$")) for keys in self.keys)
-        return next((found[0].as_py() for found in padded if len(found)), None)
 
 
 def _vector_fields(vector: Any) -> dict[str, Any] | None:
@@ -124,31 +116,31 @@ def _from_cells(frame: pd.DataFrame, names: set[str]) -> Columns:
     return arrays
 
 
-def expectations(scorers: Iterable[Scorer], names: Iterable[str]) -> list[Expected]:
+def expectations(scorers: list[Scorer], names: Iterable[str]) -> list[Expected]:
     expected = {name: Expected(name) for name in names}
-    for name, type_name, keys in (fact for scorer in scorers for fact in _facts(scorer)):
+    for name, type_name, is_category in (fact for scorer in scorers for fact in _facts(scorer)):
         if column := expected.get(name):
             column.type = column.type or _arrow_type(type_name)
-            column.keys += [] if keys is None else [keys]
+            column.is_category |= is_category
+    if isinstance(job := scorers[0], JobInputs):
+        for column in expected.values():
+            column.zone = job.zone if job.types.get(column.name) == "timestamp" else "UTC"
     return list(expected.values())
 
 
-def _facts(scorer: Scorer) -> Iterator[tuple[str, str, pa.Array | None]]:
-    """Columns' names, training types and category keys, as far as the scorer kept them."""
+def _facts(scorer: Scorer) -> Iterator[tuple[str, str, bool]]:
+    """Columns' names, training types and whether they are categories, as far as the scorer kept them."""
     for part in getattr(scorer, "parts", []):
         yield from _facts(part)
     if isinstance(scorer, JobInputs):
-        yield from ((name, kind, None) for name, kind in scorer.types.items())
+        yield from ((name, kind, False) for name, kind in scorer.types.items())
     if isinstance(scorer, HashedCategories):
-        yield from ((name, "", pa.array([], pa.string())) for name in scorer.columns)
+        yield from ((name, "", True) for name in scorer.columns)
     if isinstance(scorer, Lookups):
-        for lookup in scorer.lookups:
-            yield from (
-                (name, "", keys) for name, keys in zip(lookup.columns, lookup.keys or [], strict=True)
-            )
+        yield from ((name, "", True) for lookup in scorer.lookups for name in lookup.columns)
     if layout := getattr(scorer, "layout", None):
         for column in layout.inputs:
-            yield column.name, column.type, column.vocabulary.keys if column.role == "category" else None
+            yield column.name, column.type, column.role == "category"
 
 
 def _arrow_type(name: str) -> pa.DataType | None:

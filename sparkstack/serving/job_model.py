@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from collections.abc import Sequence as SequenceOf
 
 import numpy as np
@@ -11,7 +12,7 @@ from sparkstack.errors import InputError
 from sparkstack.records import record
 from sparkstack.serving.labels import Decision, Labels
 from sparkstack.serving.scorer import Columns, Output, Scorer, Sequence
-from sparkstack.serving.values import as_numbers, is_text
+from sparkstack.serving.values import as_numbers, is_number, is_text, is_time, iso_times
 
 DATE_PARTS = ("time", "month", "weekday", "hour")
 _DAY = 86_400
@@ -21,12 +22,12 @@ def derived_name(column: str, part: str) -> str:
     return f"{column}:{part}"
 
 
-def parsed(array: pa.Array, kind: pa.DataType, column: str) -> pa.Array:
-    """Text as numbers or ISO times; other arrays as they are."""
+def parsed(array: pa.Array, kind: pa.DataType, column: str, zone: str = "UTC") -> pa.Array:
+    """Text as numbers or ISO times; other arrays as they are. Times that name no zone are in `zone`."""
     if not is_text(array.type):
         return array
     try:
-        return array.cast(kind)
+        return iso_times(array, zone) if pa.types.is_timestamp(kind) else array.cast(kind)
     except pa.ArrowInvalid as error:
         raise InputError(
             f"Column {column!r} is read as {kind}, but: {error}. Mend or cast the column."
@@ -41,6 +42,7 @@ class JobInputs(Scorer):
     types: dict[str, str]  # the Spark types of the id and of the table's columns that the model reads
     numbered: list[str]  # columns that are also given as `<name>:number`
     dates: list[str]  # columns given as `<name>:<part>`, in UTC
+    zone: str = "UTC"  # in which training read times that name none
 
     @property
     def inputs(self) -> list[str]:
@@ -51,6 +53,18 @@ class JobInputs(Scorer):
         names = [derived_name(name, "number") for name in self.numbered]
         names += [derived_name(name, part) for name in self.dates for part in DATE_PARTS]
         return [Output(name, pa.float64()) for name in names]
+
+    def check(self, types: Mapping[str, pa.DataType]) -> None:
+        for names, fits, role, remedy in (
+            (self.numbered, is_number, "number", "Cast it"),
+            (self.dates, is_time, "date", "Convert it, as with to_date or timestamp_seconds"),
+        ):
+            for name in names:
+                kind = types.get(name, pa.null())
+                if not (fits(kind) or is_text(kind) or pa.types.is_null(kind)):
+                    raise InputError(
+                        f"Column {name!r} is used as a {role}, but it is {kind}. {remedy}, or give it another role."
+                    )
 
     def score(self, columns: Columns, threads: int = 1) -> Columns:
         values = [as_numbers(parsed(columns[name], pa.float64(), name)) for name in self.numbered]

@@ -12,6 +12,33 @@ from sparkstack.errors import InputError
 from sparkstack.serving.values import as_text, is_number, is_text, is_time
 from sparkstack.serving.vectors import is_list, list_lengths
 
+_DAY = r"^\d{4}-\d\d-\d\d"
+# How `as_text` spells each kind of value.
+_SPELLINGS = (
+    (pa.types.is_boolean, "^(true|false)$"),
+    (pa.types.is_date, f"{_DAY}$"),
+    (pa.types.is_timestamp, _DAY + r" \d\d:\d\d:\d\d\.\d{6}$"),
+    (is_number, r"(?i)^-?(inf|\d+(\.\d+)?(e[+-]?\d+)?)$"),
+)
+_NUMBER_SPELLED_OTHERWISE = r"^-?(0\d+|\d+\.\d*0)$"
+
+
+def require_findable(name: str, keys: pa.Array, kind: pa.DataType) -> None:
+    """Refuse a type whose values would pass for unseen, such as 1 for true, or 2134 for "02134"."""
+    spelling = next((pattern for fits, pattern in _SPELLINGS if fits(kind)), None)
+    if spelling is None or not len(keys := keys.drop_null()):
+        return
+    lost = keys
+    if pc.any(pc.match_substring_regex(keys, spelling)).as_py():
+        lost = (
+            keys.filter(pc.match_substring_regex(keys, _NUMBER_SPELLED_OTHERWISE)) if is_number(kind) else []
+        )
+    if len(lost):
+        raise InputError(
+            f"Column {name!r} is now {kind}, which cannot match its values in training, such as "
+            f"{lost[0].as_py()!r}. Read or cast it as its training type."
+        )
+
 
 def require_categories(types: Mapping[str, pa.DataType], names: Iterable[str]) -> None:
     """Columns of unknown type pass."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -54,7 +54,11 @@ class Labels:
 
 
 def infer_labels(
-    column: str, distinct: pa.Array, task: Task | None = None, positive: object = None
+    column: str,
+    distinct: pa.Array,
+    task: Task | None = None,
+    positive: object = None,
+    classes: Sequence[str] | None = None,
 ) -> Labels:
     """From a label's distinct known values, of which more than `MAX_CLASSES` need not be listed."""
     if len(distinct) < 2:
@@ -62,6 +66,7 @@ def infer_labels(
         raise InputError(
             f"The label {column!r} has {found} in the training rows. Give rows with at least two different labels."
         )
+    distinct = _with_classes(column, distinct, classes or [])
     task = task or _likely_task(distinct)
     if task == "regression":
         if not is_number(distinct.type):
@@ -77,6 +82,18 @@ def infer_labels(
         )
     labels = Labels(column, task, distinct.sort())
     return labels if positive is None else _with_positive(labels, distinct.sort(), positive)
+
+
+def _with_classes(column: str, distinct: pa.Array, classes: Sequence[str]) -> pa.Array:
+    absent = sorted(set(classes) - set(as_text(distinct).to_pylist()))
+    try:
+        return (
+            pa.concat_arrays([distinct, pa.array(absent).cast(distinct.type)]).unique()
+            if absent
+            else distinct
+        )
+    except pa.ArrowException as error:
+        raise InputError(f"`classes` does not suit the label {column!r}: {error}. Mend or drop it.") from None
 
 
 def _likely_task(distinct: pa.Array) -> Task:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkstack.records import record
-from sparkstack.serving.keys import require_categories
+from sparkstack.serving.keys import require_categories, require_findable
 from sparkstack.serving.scorer import Columns, Output, Scorer, dense_output
 from sparkstack.serving.values import NULL, Vocabulary
 from sparkstack.serving.vectors import dense_vectors, to_dense
@@ -96,6 +96,9 @@ class Lookups(Scorer):
 
     def check(self, types: Mapping[str, pa.DataType]) -> None:
         require_categories(types, (name for lookup in self.lookups for name in lookup.columns))
+        for lookup in self.lookups:
+            for name, keys in zip(lookup.columns, lookup.keys or [], strict=False):
+                require_findable(name, keys, types.get(name, pa.null()))
 
     def score(self, columns: Columns, threads: int = 1) -> Columns:
         parts = [lookup.rows(columns) for lookup in self.lookups]

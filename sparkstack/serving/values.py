@@ -45,6 +45,24 @@ def as_numbers(array: pa.Array) -> np.ndarray:
     return array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
 
 
+def iso_times(texts: pa.Array, zone: str = "UTC") -> pa.Array:
+    """As times in UTC. Raises `ArrowInvalid` for any other text."""
+    zoned = pc.match_substring_regex(texts, r"\d:\d\d.*(Z|[+-]\d\d(:?\d\d)?)$")
+    instants = pc.if_else(zoned, texts, None).cast(pa.timestamp("us", "UTC")).cast(pa.timestamp("us"))
+    return pc.coalesce(instants, in_utc(pc.if_else(zoned, None, texts).cast(pa.timestamp("us")), zone))
+
+
+def in_utc(times: pa.Array, zone: str) -> pa.Array:
+    """From a zone's clock. A time that it passed twice, or skipped, takes the earlier offset, as in Spark."""
+    if zone in ("UTC", "Etc/UTC"):
+        return times
+    import pandas as pd
+
+    local = pd.DatetimeIndex(times.to_pandas())
+    instants = local.tz_localize(zone, ambiguous=np.ones(len(local), bool), nonexistent=pd.Timedelta(hours=1))
+    return pa.array(instants.tz_convert(None), times.type)
+
+
 def as_text(array: pa.Array) -> pa.Array:
     """Category keys: the int 7, the double 7.0 and the text "7" all give "7". NaN gives null."""
     if pa.types.is_timestamp(array.type):

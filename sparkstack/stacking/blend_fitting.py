@@ -64,7 +64,7 @@ def _labels(rows: DataFrame, settings: Any, blend: Blended) -> Labels:
     if settings.labelCol in settings.inputCols:
         raise InputError(f"Blend has its label, {settings.labelCol!r}, in inputCols. Take it out.")
     task: Task | None = settings.task or ("multiclass" if blend.classes else None)
-    labels = find_labels(rows, settings.labelCol, task, settings.positive)
+    labels = find_labels(rows, settings.labelCol, task, settings.positive, settings.classes)
     classes = labels.names if labels.task == "multiclass" else None
     named = any(slot_names(rows.schema[name].metadata) for name in settings.inputCols)
     if (classes != blend.classes) if named else len(classes or []) != len(blend.classes or []):

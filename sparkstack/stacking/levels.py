@@ -17,7 +17,7 @@ from sparkstack.engine.training import check_columns, check_fitters, find_labels
 from sparkstack.errors import InputError
 from sparkstack.stacking.out_of_fold import OutOfFold
 
-_INHERITED = ("labelCol", "task", "positive", "weightCol", "foldCol")
+_INHERITED = ("labelCol", "task", "positive", "classes", "weightCol", "foldCol")
 
 
 class Level(NamedTuple):
@@ -83,7 +83,7 @@ def check_levels(df: DataFrame, levels: list[list[StageEstimator]], also_added: 
         check_columns(expected, settings, "OutOfFold")
     found = {}
     for settings in fitting[1:]:
-        asked = (settings.labelCol, settings.task, settings.positive)
+        asked = (settings.labelCol, settings.task, settings.positive, tuple(settings.classes or ()))
         if asked not in found:
             found[asked] = find_labels(tagged, *asked)
         check_fitters(settings.learners, found[asked], settings.weightCol is not None)

@@ -11,10 +11,9 @@ from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkstack.engine.columns import arrow_types, col, pick, require_columns
+from sparkstack.engine.columns import arrow_types, col, pick, quoted, require_columns
 from sparkstack.engine.exchange import on_all_rows, sample_rows
 from sparkstack.engine.stamps import provenance, slot_names
-from sparkstack.engine.transfer import by_position
 from sparkstack.errors import InputError
 from sparkstack.kernels.blending import correlations
 from sparkstack.serving.layout import role_of
@@ -72,7 +71,14 @@ def shared_provenance(df: DataFrame, names: Sequence[str]) -> dict[str, Any] | N
 
 def on_sample(rows: DataFrame, width: int, function: Callable[[Columns], Any], user: str) -> Any:
     """`function` of the rows with no null or NaN, or of a fixed sample of them if many, in one task."""
-    rows = by_position(rows).dropna().toDF(*rows.columns)  # dropna fails on names with dots
+    floats = [name for name, kind in rows.dtypes if kind in ("float", "double")]
+    gaps = [
+        *(f"isnull({quoted(name)})" for name in rows.columns),
+        *(f"isnan({quoted(name)})" for name in floats),
+    ]
+    rows = rows.where(
+        f"not array_contains(array({', '.join(gaps)}), true)"
+    )  # dropna fails on names with dots
     limit, count = min(SAMPLE_ROWS, SAMPLE_CELLS // width), rows.count()
     if not count:
         raise InputError(

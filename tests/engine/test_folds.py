@@ -69,3 +69,9 @@ def test_own_folds_are_adopted_in_place(clicks):
 def test_bad_settings_are_refused(clicks, settings, message):
     with pytest.raises(InputError, match=message):
         assign_folds(clicks, **settings)
+
+
+def test_folds_from_different_columns_have_different_stamps(clicks):
+    rows = clicks.withColumns({"one": F.col("id") % 3, "other": F.col("ip") % 3})
+    first, second = (assign_folds(rows, column=name).schema["fold"].metadata for name in ("one", "other"))
+    assert first != second

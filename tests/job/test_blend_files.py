@@ -158,3 +158,9 @@ def test_bad_input_is_refused_and_nothing_is_written(second, options, message, c
     assert run(["blend", *files, "--output=out.csv", *options]) == 2
     assert message in capsys.readouterr().err
     assert sorted(path.name for path in Path().iterdir()) == files and Path("1.csv").read_text() == second
+
+
+def test_ids_that_a_spreadsheet_would_run_stay_text():
+    text = "id,p\n=1+1,0.5\n-1e+5,0.5\n@SUM(A1),0.5\n@ann,0.5\n+1+2,0.5\n"
+    found = blended(*saved(text, text), "--method=mean").index
+    assert set(found) == {"'=1+1", "-1e+5", "'@SUM(A1)", "@ann", "'+1+2"}

@@ -14,7 +14,11 @@ from sklearn.metrics import log_loss, roc_auc_score
 import sparkstack
 from sparkstack import serving
 from sparkstack.cli import run
+from sparkstack.engine.session import time_zone
 from sparkstack.job import train as train_module
+from sparkstack.job.config import checked_config
+from sparkstack.job.config_file import load_config
+from sparkstack.job.rerun import finished_locally, local_fingerprint
 
 LINEAR = {"type": "ElasticNet", "alpha": 0.001}
 TREES = {"type": "XGBoost", "n_estimators": 10, "max_depth": 2}
@@ -158,6 +162,9 @@ ROWS = "id,x,y\n1,0.5,0\n2,0.7,1\n3,0.1,1\n"
         (ROWS, ["--output", "{folder}/notes"], "holds something else (plan.txt)"),
         (ROWS, ["--output", "file:{folder}/"], "overlaps"),
         (ROWS, ["--set", "features=[{{type: Topics}}]"], "no stage of type 'Topics'"),
+        (ROWS, ["--output", "{folder}/run[1]"], "for a pattern"),
+        (ROWS, ["--date", "x"], "'x' is used as a date"),
+        ("id,x,y\n1,0.5,Yes\n2,0.7,yes\n3,0.1,no\n", [], "'Yes' and 'yes'"),
     ],
 )
 def test_bad_input_exits_with_2_and_writes_nothing(spark, tmp_path, capsys, text, flags, message):
@@ -180,6 +187,61 @@ def test_score_refuses_to_write_over_its_input_or_model(home, capsys):
         assert "overlaps" in capsys.readouterr().err
 
 
+def test_an_unchanged_rerun_still_guards_its_input_and_results(home, capsys):
+    before = contents(home)
+    for output in ("rows.csv", "run/oof"):
+        scoring = f"score={{input: {home}/job.yaml, output: {home}/{output}}}"
+        assert command("train", home / "job.yaml", "--set", scoring) == 2
+        assert "overlaps" in capsys.readouterr().err
+    assert contents(home) == before
+
+
+def test_a_run_is_stale_once_a_result_is_gone_or_a_linked_input_changes(home, tmp_path):
+    shutil.copytree(home / "run", tmp_path / "run")
+    done = local_fingerprint(load_config(str(home / "job.yaml"), {}, []))
+    assert finished_locally(str(tmp_path / "run"), done)
+    shutil.rmtree(tmp_path / "run/oof")
+    assert not finished_locally(str(tmp_path / "run"), done)
+
+    (tmp_path / "table").mkdir()
+    (tmp_path / "table/first.csv").write_text(ROWS)
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "table/day=2").symlink_to(tmp_path / "elsewhere")
+    config = checked_config({"input": str(tmp_path / "table"), "label": "y"})
+    before = local_fingerprint(config)
+    (tmp_path / "elsewhere/second.csv").write_text(ROWS)
+    assert local_fingerprint(config) != before
+
+
+def test_time_folds_wait_for_the_longest_horizon(clicks):
+    folds = {"scheme": "time", "column": "clicked_at"}
+    config = checked_config(JOB | {"folds": folds, "positive": 1})
+    plan = train_module.plan_only(clicks, config)
+    assert (plan.config.folds.gap_days, plan.labels.names) == (3, ["0", "1"])
+
+
+def test_scoring_reads_times_in_the_zone_of_training_and_runs_every_stage(spark, click_frame, tmp_path):
+    rows = click_frame[["id", "app", "ip", "clicked_at"]].assign(y=click_frame.clicked_at.dt.hour < 9)
+    rows.to_csv(tmp_path / "rows.csv", index=False)
+    table, scores = tmp_path / "rows.csv", tmp_path / "scores.csv"
+    settings = ["--set", "folds.k=2", "--set", f"levels=[{{learners: {{trees: {json.dumps(TREES)}}}}}]"]
+    joined = "{type: GroupCounts, groups: [ip], maxShippedKeys: 0}"
+    settings += ["--set", f"features=[{{type: HashedFeatures, inputCols: [app], numFeatures: 8}}, {joined}]"]
+    with time_zone(spark, "Asia/Tokyo"):
+        assert (
+            command(
+                "train", "--input", table, "--label=y", "--id=id", "--output", tmp_path / "run", *settings
+            )
+            == 0
+        )
+    assert command("score", "--model", tmp_path / "run", "--input", table, "--output", scores) == 0
+    scored = pd.read_csv(scores).sort_values("id", ignore_index=True)
+    assert (scored.prediction == rows.y).mean() > 0.98
+    for frame in (rows, pd.read_csv(table)):
+        served = serving.load(tmp_path / "run").predict(frame)
+        np.testing.assert_allclose(served.probability, scored.probability, atol=1e-6)
+
+
 def test_a_dry_run_prints_the_plan_and_leaves_out_a_leak(home, capsys):
     assert command("train", "--input", home / "rows.csv", "--label", "y", "--dry-run") == 0
     printed = capsys.readouterr()
@@ -193,7 +255,12 @@ def test_classes_without_an_id_with_a_final_fit(clicks):
         "os", F.round("price", 1).alias("price"), kind.alias("kind"), (F.col("id") % 2).alias("fold")
     )
     levels = [{"learners": {"trees": TREES, "linear": LINEAR}, "refit": True}]
-    result = sparkstack.train(rows, "kind", levels=levels, folds={"k": 2}, final_fit=True)
+    # The last of these folds is held out, and alone has the class "odd".
+    rows = rows.withColumn("part", F.abs(F.hash("os", "price")) % 3).withColumn(
+        "kind", F.expr("if(part = 2 and price > 2, 'odd', kind)")
+    )
+    folds = {"scheme": "column", "column": "part"}
+    result = sparkstack.train(rows, "kind", levels=levels, folds=folds, final_fit=True)
     scored = result.score(rows).toPandas()
     assert list(scored.columns) == [
         *rows.columns,
@@ -201,6 +268,7 @@ def test_classes_without_an_id_with_a_final_fit(clicks):
         "probability_high",
         "probability_low",
         "probability_mid.dle",
+        "probability_odd",
     ]
     assert (scored.kind == scored.prediction).mean() > 0.9 and result.metrics["refitted"]
     assert set(result.leaderboard.name) >= {"trees", "linear", "blend_1"}

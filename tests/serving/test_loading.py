@@ -121,7 +121,7 @@ def test_a_row_of_gaps_is_scored(served, frame):
     [
         (lambda frame: frame.rename(columns={"price": "Price"}), "'price'.*Did you mean 'Price'"),
         (lambda frame: frame.astype({"big": float}), "'big' holds ids too large"),
-        (lambda frame: frame.astype({"zip": int}), "'zip' was text in training"),
+        (lambda frame: frame.astype({"zip": int}), "'zip' is now int64, which cannot match"),
         (lambda frame: frame.assign(price="cheap"), "'price'"),
         (lambda frame: frame.assign(app=["a", 1] * 300), "'app' cannot be read"),
         (lambda frame: pd.concat([frame, frame["app"]], axis=1), "several columns named 'app'"),

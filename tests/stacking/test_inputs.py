@@ -121,3 +121,18 @@ def test_a_missing_or_retyped_column_is_named(coded):
 def test_arrays_of_uneven_length_are_refused_by_name(clicks):
     with pytest.raises(InputError, match="'steps' has rows of length"):
         fit(clicks.withColumn("steps", F.sequence(F.lit(0), F.col("y"))), ["steps"])
+
+
+def test_names_that_differ_only_in_case_are_refused(clicks):
+    with pytest.raises(InputError, match="2 columns named 'os'"):
+        fit(clicks.select("*", F.col("app").alias("OS")), ["os"])
+
+
+@pytest.mark.parametrize("prefix", ["x", "x."])
+def test_hashing_many_columns_does_not_swamp_the_optimiser(spark, tmp_path, prefix):
+    names = [f"{prefix}{number}" for number in range(40)]
+    cells = (F.hash("id", F.lit(name)).alias(name) for name in names)
+    spark.range(200).select(*cells, (F.col("id") % 2).alias("y")).write.parquet(str(tmp_path / "rows"))
+    rows = assign_folds(spark.read.parquet(str(tmp_path / "rows")), k=2)
+    stage = OutOfFold(learners={"p": LEARNERS["linear"]}, inputCols=names, labelCol="y", maxRows=100)
+    assert stage.fit(rows).transform(rows).where("p between 0 and 1").count() == 200

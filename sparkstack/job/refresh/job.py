@@ -21,10 +21,10 @@ from sparkstack.job.refresh.checks import Finding, Stopped, input_findings, scor
 from sparkstack.job.refresh.days import between, look_back
 from sparkstack.job.refresh.profiles import shifts
 from sparkstack.job.refresh.registry import Registry
-from sparkstack.job.refresh.retrain import Window, retrain, training_types
+from sparkstack.job.refresh.retrain import Window, retrain
 from sparkstack.job.refresh.settings import RefreshSettings
 from sparkstack.job.refresh.trial import score_columns
-from sparkstack.job.score import load_model, score_frame
+from sparkstack.job.score import job_inputs, load_model, score_frame
 from sparkstack.job.stages import feature_stages
 from sparkstack.job.tables import Table, read_table, refuse_overlap, replace_day
 from sparkstack.job.tables.days import check_daily
@@ -78,7 +78,7 @@ class Refresh:
 
     def _rows(self, day: date, model: PipelineModel | None) -> tuple[DataFrame, DataFrame]:
         """The day's rows, and those with the model's look-back period, typed as it was trained."""
-        types = training_types(model) if model else {}
+        types = job_inputs(model).types if model else {}
         first, end = day - look_back(model.stages if model else []), day + timedelta(1)
         table = self._read(self.source, first, day, types)
         own, with_past = (table.where(between(table, self.settings, start, end)) for start in (day, first))

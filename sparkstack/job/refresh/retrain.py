@@ -22,7 +22,7 @@ from sparkstack.job.refresh.registry import Registry, Version
 from sparkstack.job.refresh.settings import RefreshSettings
 from sparkstack.job.refresh.trial import Verdict, judge, labels_of, on_trial, score_columns
 from sparkstack.job.rerun import MARKER
-from sparkstack.job.score import load_model, score_frame
+from sparkstack.job.score import job_inputs, load_model, score_frame
 from sparkstack.job.stages import feature_stages
 from sparkstack.job.train import train_frame
 
@@ -46,7 +46,7 @@ class Window:
             )
         self.held = on_trial(table, self.key, settings.trial_share)
         # `labels` knows when each outcome came; of any other label, only the folds' gap tells.
-        delay = timedelta(days=0 if config.labels else math.ceil(config.folds.gap_days))
+        delay = timedelta(days=0 if config.labels else math.ceil(config.folds.gap_days or 0))
         self.known = between(table, settings, first, day - delay)
         self.conversions = config.labels and {**config.labels, "asOf": self._as_of(config.labels)}
 
@@ -76,10 +76,6 @@ class Window:
             rows = sparkstack.ConversionLabels(**self.conversions).transform(rows)
         weight = col(config.weight) if config.weight else F.lit(1.0)
         return rows.select(col(str(config.id)), col(str(config.label)), weight.alias("_sparkstack_weight"))
-
-
-def training_types(model: PipelineModel) -> dict[str, str]:
-    return model.stages[0].scorer.types  # type: ignore[attr-defined]
 
 
 def retrain(registry: Registry, window: Window, forced: bool) -> None:
@@ -112,7 +108,7 @@ def _train(registry: Registry, window: Window) -> int:
 
 def _save_profiles(model: PipelineModel, window: Window, categories: list[str], folder: str) -> None:
     key, inside = str(window.config.id), window.rows.where(window.inside)
-    inputs = [name for name in training_types(model) if name != key]
+    inputs = [name for name in job_inputs(model).types if name != key]
     save_profile(pick(inside, inputs or [key]), categories, f"{folder}/inputs")
     if names := score_columns(model):  # of trial rows, since a model is surer of rows that it has seen
         trial = pick(inside.where(window.held), [key])

@@ -67,7 +67,7 @@ def refuse_overlap(spark: SparkSession, output: Table | str, inputs: Iterable[Ta
         places = _places(spark, source)
         if any(_within(one, other) or _within(other, one) for one in targets for other in places):
             raise InputError(
-                f"The output {output} overlaps {source}, which this job reads. Write somewhere else."
+                f"The output {output} overlaps {source}, which this job needs. Write somewhere else."
             )
 
 

@@ -15,6 +15,8 @@ from sparkstack.errors import InputError
 
 Format = Literal["parquet", "csv", "orc", "json", "delta", "iceberg"]
 
+# Text that a spreadsheet would run. After +, - or @ that takes an operator or a call, so -5, -1e+5 and @ann are safe.
+FORMULA = r"(?s)^\s*(?:=|[-+@].*[(|!=*&]|[-+@](?:.*[^eE])?\+|[-+@].*[^\d.][eE]\+|[-+@][eE]\+)"
 MAX_COLUMNS = 2000
 
 _FORMAT_OF_SUFFIX: dict[str, Format] = {

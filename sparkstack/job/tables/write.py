@@ -18,12 +18,10 @@ from sparkstack.engine.columns import quoted
 from sparkstack.engine.files import Files, is_hidden
 from sparkstack.errors import InputError
 from sparkstack.job.tables.places import described, iceberg_name, require_jars, stored_format
-from sparkstack.job.tables.spec import Format, Table, as_table, format_of_name
+from sparkstack.job.tables.spec import FORMULA, Format, Table, as_table, format_of_name
 from sparkstack.job.tables.sql import quoted_table
 from sparkstack.job.tables.staging import replacing
 
-# After +, - or @ only an operator or a call makes a formula, so -5, -a1b2 and @ann stay as they are.
-_FORMULA = r"(?s)^\s*(?:=|[-+@](?![\d.]+[eE]\+\d+$).*[(|!=+*&])"
 _MOMENT_FORMAT = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
 
 
@@ -132,14 +130,14 @@ def _write_one_file(rows: DataFrame, table: Table, format_name: Format, target: 
 
 def _header(names: list[str], table: Table) -> bytes:
     line = io.StringIO()
-    cells = [f"'{name}" if table.escape_formulas and re.match(_FORMULA, name) else name for name in names]
+    cells = [f"'{name}" if table.escape_formulas and re.match(FORMULA, name) else name for name in names]
     csv.writer(line, delimiter=_separator(table), lineterminator="\n").writerow(cells)
     return line.getvalue().encode()
 
 
 def _without_formulas(rows: DataFrame) -> DataFrame:
     def inert(column: Column) -> Column:
-        return F.when(column.rlike(_FORMULA), F.concat(F.lit("'"), column)).otherwise(column)
+        return F.when(column.rlike(FORMULA), F.concat(F.lit("'"), column)).otherwise(column)
 
     texts = [field.name for field in rows.schema if isinstance(field.dataType, StringType)]
     return rows.withColumns({name: inert(F.col(quoted(name))) for name in texts})

@@ -1,0 +1,34 @@
+from datetime import date, datetime
+
+import pyarrow as pa
+import pytest
+
+from sparkstack import InputError
+from sparkstack.serving.layout import Input
+from sparkstack.serving.lookups import Lookup, Lookups
+from sparkstack.serving.values import Vocabulary, as_text, iso_times
+
+DAY, MOMENT = date(2024, 1, 3), datetime(2024, 1, 3)
+
+
+def checks(trained):
+    keys = as_text(pa.array([trained]))
+    lookups = Lookups([Lookup("table", ["x"], None, [keys])], "out", [])
+    return Input("x", "category", "", Vocabulary(keys)).check, lambda kind: lookups.check({"x": kind})
+
+
+@pytest.mark.parametrize(
+    ("trained", "scored"),
+    [(True, 1), (1, True), (DAY, MOMENT), (MOMENT, DAY), ("02134", 2134), ("7.0", 7.0), ("7.50", 7.5)],
+)
+def test_a_category_that_another_type_would_lose_is_refused(trained, scored):
+    for check in checks(trained):
+        check(pa.scalar(trained).type)
+        with pytest.raises(InputError, match="'x' is now"):
+            check(pa.scalar(scored).type)
+
+
+def test_iso_times_may_name_their_zone_or_take_the_given_one():
+    texts = ["2024-01-03T09:00:00+09:00", "2024-01-03T00:00:00Z", "2024-01-03 09:00", None]
+    assert iso_times(pa.array(texts), "Asia/Tokyo").to_pylist() == [MOMENT, MOMENT, MOMENT, None]
+    assert iso_times(pa.array(["2024-01-03"])).to_pylist() == [MOMENT]
