@@ -81,7 +81,7 @@ class Packer(NamedTuple):
     def unpack(self, blocks: Iterable[bytes | bytearray]) -> Rows:
         """Rows in the order of their hashes, so that models do not depend on partitioning. Needs one block."""
         parts = [records.loads(block) for block in blocks]
-        per_row = {
+        per_row: dict[str, Any] = {
             key: np.concatenate([part["per_row"][key] for part in parts]) for key in parts[0]["per_row"]
         }
         order = np.argsort(per_row.pop("order"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from types import SimpleNamespace
+from types import GenericAlias, SimpleNamespace
 from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, TypeAdapter, ValidationError
@@ -32,9 +32,8 @@ class Setting(Param):
         self.name = name
 
     def _convert(self, value: Any) -> Any:
-        adapter: TypeAdapter[Any] = TypeAdapter(
-            list[self.kind], config=ConfigDict(coerce_numbers_to_str=True)
-        )  # type: ignore[name-defined]
+        listed: Any = GenericAlias(list, self.kind)
+        adapter: TypeAdapter[Any] = TypeAdapter(listed, config=ConfigDict(coerce_numbers_to_str=True))
         try:
             return adapter.validate_python([value])[0]
         except ValidationError as error:

@@ -70,17 +70,12 @@ def _children_logging_to(path: Path) -> Iterator[None]:
 
 def _embedded_properties(brief: bool) -> dict[str, str]:
     heap_mb = max(1024, int(machine_memory() * _JVM_SHARE_OF_MEMORY) >> 20)
-    java_options = ["-XX:+UseParallelGC"]
-    java_options += ["-XX:+UseTransparentHugePages"] * (
-        sys.platform == "linux"
-    )  # a fresh heap faults far less
-    java_options += ["-XX:TieredStopAtLevel=1"] * brief
     return {
         "spark.master": "local[*]",
         "spark.app.name": "sparkstack",
         "spark.driver.memory": f"{heap_mb}m",
         "spark.driver.maxResultSize": "0",
-        "spark.driver.defaultJavaOptions": " ".join(java_options),
+        "spark.driver.defaultJavaOptions": "-XX:+UseParallelGC" + " -XX:TieredStopAtLevel=1" * brief,
         "spark.python.daemon.module": "sparkstack.engine.daemon",
         "spark.python.sql.dataFrameDebugging.enabled": "false",  # walks the Python stack for every column
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
@@ -157,7 +152,7 @@ def _number(spark: SparkSession, name: str, default: int) -> int:
 
 def is_local(spark: SparkSession) -> bool:
     """Whether tasks run beside this very process."""
-    return not is_remote() and spark.sparkContext.master.partition("[")[0] == "local"
+    return not is_remote() and str(spark.sparkContext.master).partition("[")[0] == "local"
 
 
 def allocates_dynamically(spark: SparkSession) -> bool:

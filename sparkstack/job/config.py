@@ -178,7 +178,7 @@ class JobConfig(Section):
             raise ValueError("name the column to predict in `label`")
         if self.levels and self.levels[0].blend:
             raise ValueError("the first level needs `learners`; a blend goes above it")
-        if self.levels and self.label not in (self.levels[-1].labels or [self.label]):
+        if self.levels and (top := self.levels[-1].labels) and self.label not in top:
             raise ValueError(
                 f"the top level must predict the job's label; add {self.label!r} to its `labels`"
             )

@@ -46,11 +46,12 @@ class _Loader(yaml.SafeLoader):
 
 
 def _true_or_false(loader: _Loader, node: yaml.ScalarNode) -> bool | str:
-    return {"true": True, "false": False}.get(node.value.lower(), node.value)
+    text: str = node.value
+    return {"true": True, "false": False}.get(text.lower(), text)
 
 
 _Loader.add_constructor("tag:yaml.org,2002:bool", _true_or_false)
-_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), list("-+0123456789")
 )

@@ -62,7 +62,8 @@ def make_plan(table: DataFrame, config: JobConfig) -> Plan:
         raise InputError(
             f"No column is left to learn from ({found}). Add inputs, or give a column a role yourself."
         )
-    resolved, left_out = with_text_features(resolved, treatments), {}
+    resolved = with_text_features(resolved, treatments)
+    left_out: dict[str, str] = {}
     if labels and config.levels is None:
         resolved, left_out = with_recipe(resolved, treatments, labels, rows, list(class_rows.values()))
         resolved.levels = _with_level_labels(resolved, made_labels)
@@ -163,7 +164,7 @@ def _classes(labels: Labels | None) -> list[str] | None:
 def _class_rows(table: DataFrame, labels: Labels | None) -> dict[Any, int]:
     if labels is None or labels.classes is None:
         return {}
-    return dict(table.select(col(labels.column).alias("value")).dropna().groupBy("value").count().collect())  # type: ignore[arg-type]
+    return dict(table.select(col(labels.column).alias("value")).dropna().groupBy("value").count().collect())
 
 
 def _survey(

@@ -65,20 +65,15 @@ def with_recipe(
     )
     chosen = portfolio(facts, config.preset)
     taken = {name.lower() for name in [*(one.column for one in treatments), labels.column, config.id or ""]}
-    learners = {_free(name, taken): learner for name, learner in chosen.learners.items()}
-    levels, left_out = [Level(learners=learners, refit=chosen.refit)], dict(chosen.left_out)  # type: ignore[arg-type]
+    learners = {_free(name, taken): learner.to_json() for name, learner in chosen.learners.items()}
+    levels, left_out = [Level(learners=learners, refit=chosen.refit)], dict(chosen.left_out)
     width = len(chosen.learners) * (len(labels.names) if labels.task == "multiclass" else 1)
     if config.labels or (
         config.preset != "fast" and len(chosen.learners) > 1 and width <= _MOST_UPPER_INPUTS
     ):
         ridge = ElasticNet(l1_ratio=0)
-        levels.append(
-            Level(
-                learners={
-                    _free("stacked", taken): ridge if labels.task == "regression" else Chain(Logits(), ridge)
-                }
-            )
-        )  # type: ignore[dict-item]
+        upper = ridge if labels.task == "regression" else Chain(Logits(), ridge)
+        levels.append(Level(learners={_free("stacked", taken): upper.to_json()}))
     else:
         left_out["stacked"] = "a second level would not repay its work on this table at this preset"
     topics = {

@@ -65,6 +65,7 @@ def choose(plan: Plan, levels: list[list[StageModel]], rows: DataFrame) -> Choic
 
 
 def _contest(plan: Plan, candidates: list[Candidate], rows: DataFrame) -> tuple[Candidate, str]:
+    assert plan.labels is not None
     apart = needs_selection_rows(plan.config)
     columns = [candidate.column for candidate in candidates]
     judged = bounded(plan, rows.where(F.col(FOLD) == SELECTION if apart else F.col(FOLD) >= 0), columns)

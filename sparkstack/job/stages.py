@@ -40,13 +40,14 @@ def tagged(plan: Plan, held_out: bool) -> DataFrame:
     if config.id is None:
         used = [one.column for one in plan.treatments if one.sections != ["ignore"]]
         table = table.withColumn(KEY, key_hash(table, sorted(used or config.columns.ignore)))
-    scheme: dict[str, Any] = {
+    schemes: dict[str, dict[str, Any]] = {
         "key": {"key": key},
         "stratified": {"key": key, "stratify": config.label},
         "group": {"group": folds.column},
         "time": {"time": folds.column, "gap": (folds.gap_days or 0) * 86_400},
         "column": {"column": folds.column},
-    }[str(folds.scheme)]
+    }
+    scheme = schemes[str(folds.scheme)]
     holdout = folds.holdout * held_out
     selection = max(holdout, 0.1) * (held_out and needs_selection_rows(config))
     return assign_folds(
@@ -100,7 +101,7 @@ def fit_features(plan: Plan, rows: DataFrame, lineage: Lineage) -> Features:
         name for name in roles.numbers if name in roles.categories or isinstance(types[name], T.StringType)
     ]
     first = JobInputs(config.id, {}, as_numbers, roles.dates, str(rows.sparkSession.conf.get(TIME_ZONE)))
-    models: list[Transformer] = [JobInputsModel.of(first)]
+    models: list[Any] = [JobInputsModel.of(first)]
     rows = models[0].transform(rows)
     before = set(rows.columns)
     for stage in feature_stages(config):

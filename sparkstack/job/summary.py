@@ -58,10 +58,14 @@ def _evaluation(plan: Plan, fitted: Fitted, choice: Choice) -> dict[str, Any]:
             [*(name for level in by_level for name in level), *(one.column for one in choice.candidates)]
         )
     )
-    settings = {"labels": plan.labels, "weight": plan.config.weight, "shipped": choice.shipped.column}
+    settings: dict[str, Any] = {
+        "labels": plan.labels,
+        "weight": plan.config.weight,
+        "shipped": choice.shipped.column,
+    }
     return on_all_rows(
         bounded(plan, choice.rows, names), partial(_evaluate, names=names, singles=by_level[0], **settings)
-    )  # type: ignore[arg-type]
+    )
 
 
 def _evaluate(

@@ -67,7 +67,7 @@ def train_frame(table: DataFrame, config: JobConfig, fingerprint: str | None = N
     spark, progress = table.sparkSession, Progress(table.sparkSession)
     feature_stages(config)  # their params are checked before any pass over the rows
     folder = RunFolder(spark, config.output) if config.output else None
-    with Lineage(folder and folder.checkpoints) as lineage, input_errors_from_tasks():
+    with Lineage(folder.checkpoints if folder else None) as lineage, input_errors_from_tasks():
         with progress.step("Reading the table"):
             table = _steady(table, lineage)
             if folder:

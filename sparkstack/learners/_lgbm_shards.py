@@ -48,7 +48,7 @@ def train_together(
     **options: Any,
 ) -> lightgbm.Booster:
     """`lightgbm.train` for a team. Every member gets the same booster."""
-    pooling = [_PoolScores(team, len(dataset.label)) for dataset in held]
+    pooling = [_PoolScores(team, len(np.asarray(dataset.label))) for dataset in held]
     booster = lightgbm.train(
         params | _network(team), rows, rounds, list(held), callbacks=[*pooling, *callbacks], **options
     )

@@ -122,4 +122,5 @@ def _reads(df: DataFrame, stage: StageEstimator) -> list[str]:
     settings = stage.settings
     plan = fold_plan(df, settings.foldCol)
     require_columns(df, [settings.labelCol], "The stack")
-    return [*settings.inputCols, settings.labelCol, settings.weightCol, plan.column, plan.time, *plan.keys]
+    optional = filter(None, [settings.weightCol, plan.time])
+    return [*settings.inputCols, settings.labelCol, plan.column, *plan.keys, *optional]

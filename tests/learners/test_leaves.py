@@ -83,7 +83,7 @@ def test_a_linear_model_learns_from_leaves_and_credits_the_inputs():
         (Leaves(XGBoost(), columns=["x"], groups=[["x"]]), "either"),
         (Leaves(XGBoost(), groups=["x", "shop"]), "list of column names"),
         (Leaves(XGBoost(), groups="x"), "list of column names"),
-        (Leaves(XGBoost(depth=3)), "depth"),
+        (Leaves(XGBoost(max_depth=-3)), "max_depth"),
     ],
 )
 def test_bad_settings_are_refused(step, message):

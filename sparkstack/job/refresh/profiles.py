@@ -95,7 +95,9 @@ def _deciles(rows: DataFrame, numbers: Sequence[str]) -> list[list[float]]:
     if not numbers:
         return []
     cells = _stacked(rows, [_number(name) for name in numbers])
-    found = dict(cells.groupBy("position").agg(F.percentile_approx("cell", _DECILES, 200)).collect())  # type: ignore[arg-type]
+    found: dict[int, list[float]] = dict(
+        cells.groupBy("position").agg(F.percentile_approx("cell", _DECILES, 200)).collect()
+    )
     return [found.get(position) or [0.0] * len(_DECILES) for position in range(len(numbers))]
 
 

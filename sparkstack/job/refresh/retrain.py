@@ -89,7 +89,7 @@ def retrain(registry: Registry, window: Window, forced: bool) -> None:
             return
         verdict = _contest(registry, window, number, state.serving(window.day))
         held = {"trial_key": window.key, "trial_share": window.settings.trial_share}
-        version = Version(number=number, day=window.day, **held, **verdict._asdict())  # type: ignore[arg-type]
+        version = Version(number=number, day=window.day, **held, **verdict._asdict())
         if registry.commit(state.adding(version)):
             break
     tell = log.info if verdict.promoted else log.warning
