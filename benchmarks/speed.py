@@ -255,7 +255,8 @@ def leaves(bench: Bench) -> list[Row]:
 
 def encoding(bench: Bench) -> list[Row]:
     names = [f"c{position}" for position in range(20)]
-    sizes = np.geomspace(5, 50_000, len(names)).astype(int)
+    # Spark's encoder searches a column's values row by row: with up to 50,000 of them it ran for over five minutes.
+    sizes = np.geomspace(5, 1000, len(names)).astype(int)
     cells = (
         f"concat('v', pmod(hash(ip, app, {n}), {size})) as {name}"
         for n, (name, size) in enumerate(zip(names, sizes, strict=True))

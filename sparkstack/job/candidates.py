@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from sparkstack.learners import (
@@ -47,6 +48,7 @@ class TableFacts(NamedTuple):
     categories: Mapping[str, int]  # each column's count of distinct values
     texts: Sequence[str] = ()  # sparse bag-of-words columns
     topics: str | None = None  # the name of a column of co-occurrence topics, if the job can make one
+    amounts: bool = False  # whether a numeric label is never negative, as prices and counts are
 
     @property
     def outputs(self) -> int:
@@ -93,7 +95,7 @@ def _most_promising(facts: TableFacts) -> list[str]:
     elif facts.has_ids:
         names = "lightgbm_random lightgbm_deep linear mlp lightgbm_log mlp_wide lightgbm_crosses neighbours"
     elif facts.task == "regression":
-        names = "lightgbm_deep linear lightgbm_log mlp xgboost_log lightgbm extra_trees"
+        names = "lightgbm_deep linear lightgbm_tweedie mlp lightgbm_log xgboost_log lightgbm extra_trees"
     else:
         names = "lightgbm lightgbm_deep linear mlp xgboost extra_trees"
     return names.split()
@@ -148,7 +150,9 @@ class Menu:
         ]
         if self.crosses:
             found.append(self._boosted("lightgbm_crosses", [*view, *self.crosses], self._crossed, 0.3))
-        if facts.task == "regression":
+        if facts.amounts:  # their effects tend to multiply
+            tweedie = partial(self._lightgbm, objective="tweedie")
+            found.append(self._boosted("lightgbm_tweedie", self.plain, tweedie, share))
             for one in (native, xgboost):
                 found.append(one._replace(name=f"{one.name}_log", sizes=list(map(LogTarget, one.sizes))))
         return found

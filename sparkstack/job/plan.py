@@ -23,6 +23,7 @@ from sparkstack.serving.labels import Labels
 _SURVEY_ROWS = 100_000
 _SURVEY_CELLS = 10_000_000
 _RARE_ROWS = 2_000
+_FEWEST_AMOUNTS = 100
 
 
 class Plan(NamedTuple):
@@ -65,7 +66,9 @@ def make_plan(table: DataFrame, config: JobConfig) -> Plan:
     resolved = with_text_features(resolved, treatments)
     left_out: dict[str, str] = {}
     if labels and config.levels is None:
-        resolved, left_out = with_recipe(resolved, treatments, labels, rows, list(class_rows.values()))
+        resolved, left_out = with_recipe(
+            resolved, treatments, labels, rows, list(class_rows.values()), _is_amount(table, labels)
+        )
         resolved.levels = _with_level_labels(resolved, made_labels)
     resolved.folds = _resolved_folds(resolved, labels)
     resolved.calibrate = bool(resolved.calibrate)
@@ -84,7 +87,8 @@ def _with_level_labels(config: JobConfig, made_labels: list[str]) -> list[Level]
     """The job's own label comes last in each level. Of the made labels, the first is "ever"."""
     levels = []
     for height, level in enumerate(config.levels or []):
-        easier = made_labels[:1] if height == 0 and len(config.levels or []) > 1 else []
+        is_base = height == 0 and len(config.levels or []) > 1 and config.task != "regression"
+        easier = made_labels[:1] if is_base else []
         named = dict.fromkeys(level.labels or [*easier, str(config.label)])
         levels.append(
             level.model_copy(update={"labels": sorted(named, key=lambda name: name == config.label)})
@@ -165,6 +169,15 @@ def _class_rows(table: DataFrame, labels: Labels | None) -> dict[Any, int]:
     if labels is None or labels.classes is None:
         return {}
     return dict(table.select(col(labels.column).alias("value")).dropna().groupBy("value").count().collect())
+
+
+def _is_amount(table: DataFrame, labels: Labels) -> bool:
+    """Never negative, and above 0 often enough for every fold to see it."""
+    if labels.task != "regression":
+        return False
+    value = F.nanvl(col(labels.column).cast("double"), F.lit(0.0))
+    [(lowest, positive)] = table.agg(F.min(value), F.count_if(value > 0)).collect()
+    return lowest >= 0 and positive >= _FEWEST_AMOUNTS
 
 
 def _survey(

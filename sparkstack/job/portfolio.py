@@ -13,7 +13,7 @@ __all__ = ["Portfolio", "Preset", "TableFacts", "portfolio"]
 Preset = Literal["fast", "balanced", "best"]
 
 # In the rough one-core seconds of `Learner.cost`, for all fits of a job on a table of up to `BASE_ROWS` rows.
-BUDGETS = {"fast": 40.0, "balanced": 210.0, "best": 1500.0}
+BUDGETS = {"fast": 40.0, "balanced": 280.0, "best": 1500.0}
 SHARE_FACTORS = {"fast": 2.0, "balanced": 1.0, "best": 0.6}  # a small budget goes to fewer learners
 BASE_ROWS = 50_000
 GROWTH = 0.6  # a table ten times as long gets four times the work: more rows need fewer models

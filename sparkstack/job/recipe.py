@@ -41,7 +41,12 @@ def with_text_features(config: JobConfig, treatments: list[Treatment]) -> JobCon
 
 
 def with_recipe(
-    config: JobConfig, treatments: list[Treatment], labels: Labels, rows: int, class_rows: list[int]
+    config: JobConfig,
+    treatments: list[Treatment],
+    labels: Labels,
+    rows: int,
+    class_rows: list[int],
+    amounts: bool,
 ) -> tuple[JobConfig, dict[str, str]]:
     """The config with the recipe's levels, and the reason for each model that it leaves out."""
     roles = config.columns
@@ -62,6 +67,7 @@ def with_recipe(
             if stage.get("type") == "TextFeatures" and "outputCol" in stage
         ],
         topics=_TOPICS if len(categories) > 1 else None,
+        amounts=amounts,
     )
     chosen = portfolio(facts, config.preset)
     taken = {name.lower() for name in [*(one.column for one in treatments), labels.column, config.id or ""]}

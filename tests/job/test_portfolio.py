@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -79,6 +81,9 @@ def test_every_candidate_fits_saves_and_beats_a_constant(task):
     facts = TableFacts(
         300, task, target.classes, 50, ["x", "noise"], {"shop": 6, "user": 50}, ["words"], "topics"
     )
+    if task == "regression":
+        lowest, facts = target.values.min(), facts._replace(amounts=True)
+        target, truth = (replace(one, values=one.values - lowest) for one in (target, truth))
     constant = np.log(3) if target.classes else truth.values.var()
     for name, sizes, *_ in candidates(facts, thorough=True):
         sizes[-1].check(task, weighted=True)
