@@ -56,7 +56,8 @@ def bytes_in_one_task(spec: Spec, shape: Shape) -> float:
     """The peak when a task holds all rows: they, one fit's rows, each step's output and the learner's copy."""
     shapes = [shape, *(after for part, after in _shapes(spec, shape) if isinstance(part, Reshapes))]
     made = 2 * sum(map(matrix_bytes, shapes[1:]))
-    return shape.rows * (2.5 * matrix_bytes(shape) + made + max(map(matrix_bytes, shapes)))
+    learner = max(map(matrix_bytes, shapes)) + own_bytes(shape.outputs)
+    return shape.rows * (2.5 * matrix_bytes(shape) + made + learner)
 
 
 def bytes_in_shards(spec: Spec, shape: Shape) -> float:

@@ -37,6 +37,7 @@ def stage(learners=LEARNERS, **settings):
 
 def predictions(model, rows):
     scored = model.transform(rows).select("id", "y", *model.settings.learners).toPandas()
+    scored.attrs.clear()  # Spark Connect leaves metrics there, which Parquet cannot hold
     return scored.set_index("id").sort_index()
 
 

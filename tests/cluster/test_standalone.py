@@ -15,7 +15,7 @@ from sparkstack.learners import Chain, ElasticNet, Leaves, LightGBM, XGBoost
 from tests.cluster.reference import LEARNERS, assert_same, predictions, stage, training_rows
 
 pytestmark = pytest.mark.cluster
-SLOW = {"xgb": XGBoost(n_estimators=700, max_depth=4, learning_rate=0.01, subsample=0.8)}
+SLOW = {"xgb": XGBoost(n_estimators=3000, max_depth=4, learning_rate=0.003, subsample=0.8)}
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +57,8 @@ def fit_killing_an_executor(cluster, estimator, rows):
 
 class TestTwoExecutors:
     @pytest.fixture(scope="class")
-    def spark(self, on_cluster):
+    @classmethod
+    def spark(cls, on_cluster):
         with on_cluster({"spark.cores.max": "2"}) as spark:
             yield spark
 
@@ -108,7 +109,8 @@ def test_both_routes_under_dynamic_allocation(on_cluster, expected, caplog):
 
 class TestCappedMemory:
     @pytest.fixture(scope="class")
-    def spark(self, on_cluster):
+    @classmethod
+    def spark(cls, on_cluster):
         with on_cluster({"spark.executor.pyspark.memory": "1100m"}) as spark:
             yield spark
 

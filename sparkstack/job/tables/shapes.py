@@ -50,7 +50,7 @@ NUMBER_PATTERNS = {
 }
 # Text that a person would take for a number, or for the end of the rows.
 TEXT_PATTERNS = {
-    "accounting": r"\(\d[\d.,]*\)|\d[\d.,]*-",
+    "accounting": r"\(\d[\d.,]*\)|\d[\d.,]*-|[-\uff0d]?[\uff10-\uff19][\uff10-\uff19\uff0c\uff0e.,]*",
     "with_unit": r"-?[$€£¥] ?-?\d[\d.,]*|-?\d[\d.,]*(?: ?[%$€£¥円]| [A-Za-z]{1,3})",
     "total": r"(?i:(?:grand )?total|summe?|合計):?",
 }
@@ -182,7 +182,7 @@ class _Decider(NamedTuple):
         if others == {"with_unit"}:
             log.warning("Column %r of %s is read as text, as its numbers carry units.", name, self.table)
         if others == {"accounting"} or (others == {"total"} != shapes and counts["total"] == 1):
-            remedy = "Remove the row of totals" if "total" in others else "Write negative numbers as -5"
+            remedy = "Remove the row of totals" if "total" in others else "Write numbers plainly, like -5"
             raise InputError(
                 f"Column {name!r} of {self.table} holds {self.example(name, others)!r} where a number "
                 f"belongs. {remedy}, or list the column under `text_columns`."

@@ -177,6 +177,7 @@ def test_two_runs_at_once_leave_one_version_and_a_model_of_noise_is_not_promoted
         return json.loads((latest / "state.json").read_text())
 
     site = Site(tmp_path)
+    assert start(24).wait() == 2  # no rows yet; it fetches the jars, which Ivy cannot do for two at once
     site.load(click_frame)
     assert [run.wait() for run in [start(24), start(24)]] == [0, 0]
     [champion] = versions()["in_service"]

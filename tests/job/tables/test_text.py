@@ -104,7 +104,7 @@ def test_what_is_ambiguous_names_the_option_that_settles_it(read, content, messa
     assert columns(read(content, **options))["a"] == expected
 
 
-@pytest.mark.parametrize("value", ["(5.5)", "Total"])
+@pytest.mark.parametrize("value", ["(5.5)", "\uff11\uff12", "Total"])
 def test_accountants_habits_do_not_turn_numbers_into_text(read, value):
     with pytest.raises(InputError, match="where a number belongs"):
         read(f"a,b\n1,2\n{value},2\n")
