@@ -104,7 +104,8 @@ def _literal(cuts: list[float]) -> Column:
 def _tag(plan: FoldPlan, value: Column, cuts: Column) -> Column:
     """By the value's place among the cuts. `F.filter` would be plainer, but Spark cannot compile it."""
     tags = F.array(*map(F.lit, [HOLDOUT, SELECTION, *reversed(range(plan.k))]))
-    return tags[F.array_position(F.sort_array(F.concat(cuts, F.array(value)), asc=False), value) - 1]
+    descending = F.sort_array(F.concat(cuts, F.array(value)), asc=False)
+    return tags[F.call_function("array_position", descending, value) - 1]  # Spark 3.5's own takes no column
 
 
 def _even_tag(plan: FoldPlan, position: Column) -> Column:

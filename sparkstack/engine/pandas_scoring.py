@@ -78,7 +78,8 @@ def _received(value: Any, kind: pa.DataType) -> pa.Array:
 
 
 def _values_of_vectors(array: pa.Array) -> pa.Array:
-    return array.flatten()[3] if is_vector(array.type) else array
+    """A null vector travels as an empty list, since Spark fails on a null one here."""
+    return array.flatten()[3].fill_null([]) if is_vector(array.type) else array
 
 
 def _carried_type(output: Output) -> T.DataType:
@@ -86,4 +87,4 @@ def _carried_type(output: Output) -> T.DataType:
 
 
 def _restored(column: Column, output: Output) -> Column:
-    return F.when(column.isNotNull(), array_to_vector(column)) if output.type == VECTOR else column
+    return F.when(F.size(column) > 0, array_to_vector(column)) if output.type == VECTOR else column

@@ -119,6 +119,15 @@ class Learner(Spec, ABC):
         """Learners with equal values reuse work through `Matrix.shared`, so they go to one task."""
         return None
 
+    @property
+    def tunes(self) -> bool:
+        """Whether a setting is left for `tuned` to choose."""
+        return False
+
+    def tuned(self, train: tuple[Matrix, Target], held: tuple[Matrix, Target], threads: int) -> Learner:
+        """This learner with the settings under which a fit on `train` does best on `held`."""
+        return self
+
     def fit(self, inputs: Matrix, target: Target, threads: int = 1) -> Model:
         """Fit on all given rows. A fold may lack classes; its model still predicts every class."""
         if target.task == "regression":
@@ -140,6 +149,8 @@ class Learner(Spec, ABC):
 
 class Step(Spec, ABC):
     """A transformation that a `Chain` fits inside each fold, so it may read the label."""
+
+    flatters = False  # whether its output tells more of the training rows' labels than of new rows'
 
     def check(self, task: Task, weighted: bool) -> None:
         """Raise `InputError` if this step cannot do the job. Runs before any fitting."""

@@ -53,18 +53,34 @@ class Chain(Learner):
         for step in self.steps:
             seconds += step.cost(shape)
             shape = step.shape_after(shape) if isinstance(step, Reshapes) else shape
-        return seconds + self.learner.cost(shape)
+        return seconds * (1.8 if self._tunes_apart else 1) + self.learner.cost(shape)
+
+    @property
+    def _tunes_apart(self) -> bool:
+        return self.learner.tunes and any(step.flatters for step in self.steps)
 
     @property
     def shares(self) -> Hashable:
         return _key(self.steps[0]) if self.steps else self.learner.shares
 
     def _fit(self, inputs: Matrix, target: Target, threads: int) -> Model:
+        learner = self._tuned_learner(inputs, target, threads) if self._tunes_apart else self.learner
         transforms = []
         for step in self.steps:
             transform, inputs = inputs.shared(_key(step), partial(step.fit_apply, inputs, target, threads))
             transforms.append(transform)
-        return ChainModel(transforms, self.learner.fit(inputs, target, threads))
+        return ChainModel(transforms, learner.fit(inputs, target, threads))
+
+    def _tuned_learner(self, inputs: Matrix, target: Target, threads: int) -> Learner:
+        """Tuned on rows that no step has seen. On the others, leaves look so good that no penalty would be chosen."""
+        sides = target.inner_split(0.2)
+        if not all(target.team.count(len(rows)) for rows in sides):
+            return self.learner
+        (train, held), (train_target, held_target) = map(inputs.take, sides), map(target.take, sides)
+        for step in self.steps:
+            transform, train = step.fit_apply(train, train_target, threads)
+            held = held.map(partial(transform.apply, threads=threads))
+        return self.learner.tuned((train, train_target), (held, held_target), threads)
 
 
 def _key(step: Step) -> str:

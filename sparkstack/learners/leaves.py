@@ -34,6 +34,8 @@ class Leaves(Step):
     tree) or "value" (each tree's output). `groups` maps names to lists of columns, each with its own booster.
     """
 
+    flatters = True
+
     def __init__(
         self,
         booster: Booster,

@@ -45,12 +45,11 @@ class LinearFit:
     def __init__(self, inputs: Matrix, target: Target, threads: int) -> None:
         self.target, design = target, Design.of(inputs, target)
         self.centre, self.spread = label_scale(target)
-        labels = ((target.values - self.centre) / self.spread).astype(np.float32)
         # A matrix of its own, or the given one's cache would hold itself and outlive its last use.
         self.problem = Problem(
             design,
             replace(inputs),
-            labels,
+            self._labels(target),
             target.weights,
             LOSSES[target.task],
             target.width,
@@ -63,6 +62,14 @@ class LinearFit:
     @staticmethod
     def of(inputs: Matrix, target: Target, threads: int) -> LinearFit:
         return inputs.shared(("linear", target), lambda: LinearFit(inputs, target, threads))
+
+    def _labels(self, target: Target) -> np.ndarray:
+        return ((target.values - self.centre) / self.spread).astype(np.float32)
+
+    def objective_on(self, inputs: Matrix, target: Target) -> Objective:
+        """The same loss on other rows."""
+        problem = replace(self.problem, inputs=inputs, labels=self._labels(target), weights=target.weights)
+        return Objective(problem, np.arange(len(inputs)))
 
     def start(self) -> Point:
         if self._start is None:
@@ -147,9 +154,19 @@ class ElasticNet(PenalisedLearner):
     def cost(self, shape: Shape) -> float:
         return super().cost(shape) * (6 if self.alpha is None else 1)
 
+    @property
+    def tunes(self) -> bool:
+        return self.alpha is None
+
+    def tuned(self, train: tuple[Matrix, Target], held: tuple[Matrix, Target], threads: int) -> Learner:
+        with serial_blas():
+            fit = LinearFit(*train, threads)
+            alpha, _ = self._choose_alpha(fit, [(fit.objective, fit.objective_on(*held))], strongest=100)
+        return ElasticNet(alpha * fit.spread, self.l1_ratio, self.scale_indicators)
+
     def _solve(self, fit: LinearFit) -> LinearModel:
         if self.alpha is None:
-            alpha, start = self._choose_alpha(fit)
+            alpha, start = self._choose_alpha(fit, fit.inner_splits(fit.problem.loss))
         else:  # MLlib too fits a numeric label at unit variance, with the penalty divided to match
             alpha, start = self.alpha / fit.spread, fit.start()
         return fit.model(solve(fit.objective, start, self._penalty(fit, alpha)), alpha * fit.spread)
@@ -157,13 +174,14 @@ class ElasticNet(PenalisedLearner):
     def _penalty(self, fit: LinearFit, alpha: float) -> Penalty:
         return fit.problem.penalty(alpha, self.l1_ratio, self.scale_indicators)
 
-    def _choose_alpha(self, fit: LinearFit) -> tuple[float, Point]:
+    def _choose_alpha(
+        self, fit: LinearFit, splits: list[tuple[Objective, Objective]], strongest: float = 1
+    ) -> tuple[float, Point]:
         """Lower the penalty, each fit starting from the last, until the held rows stop gaining."""
-        splits = fit.inner_splits(fit.problem.loss)
         if not splits:
             return 1 / fit.objective.count, fit.start()
         points = [train.start() for train, _ in splits]
-        alpha, best, stale = 1 / max(self.l1_ratio, 0.1), (np.inf, 0.0, points[0]), 0
+        alpha, best, stale = strongest / max(self.l1_ratio, 0.1), (np.inf, 0.0, points[0]), 0
         count, spent = fit.objective.count, False
         while not spent and alpha > 1e-3 / count:
             penalty, loss = self._penalty(fit, alpha), 0.0

@@ -75,6 +75,14 @@ def test_a_linear_model_learns_from_leaves_and_credits_the_inputs():
     assert model.importance().keys() == {"x", "shop", "noise"}
 
 
+@pytest.mark.parametrize("output", ["onehot", "value"])
+def test_the_penalty_is_chosen_on_rows_that_the_booster_has_not_learnt_by_heart(output):
+    trees = XGBoost(n_estimators=60, max_depth=6)
+    train, new = mixed("binary"), mixed("binary", seed=1)
+    tuned = loss(Chain(Leaves(trees, output), ElasticNet()).fit(*train), *new)
+    assert tuned < loss(trees.fit(*train), *new)
+
+
 @pytest.mark.parametrize(
     ("step", "message"),
     [

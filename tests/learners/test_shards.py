@@ -101,6 +101,7 @@ def together(work, inputs, target, parts, folder, memory=np.inf):
         (LinearSVM(), {}, "one empty", 0.01),
         (LogTarget(XGBoost(**TREES)), {"task": "regression"}, "one empty", 0.02),
         (Chain(Leaves(XGBoost(**TREES), columns=["a", "x"]), ElasticNet(alpha=0.01)), {}, "one empty", 0.01),
+        (Chain(Leaves(XGBoost(**TREES)), ElasticNet()), {}, "one empty", 0.03),
         (Chain(Select(drop=["b"]), Logits(), Ranks(), ElasticNet(alpha=0.01)), {}, "one empty", 1e-3),
     ],
     ids=str,

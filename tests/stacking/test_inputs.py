@@ -136,3 +136,10 @@ def test_hashing_many_columns_does_not_swamp_the_optimiser(spark, tmp_path, pref
     rows = assign_folds(spark.read.parquet(str(tmp_path / "rows")), k=2)
     stage = OutOfFold(learners={"p": LEARNERS["linear"]}, inputCols=names, labelCol="y", maxRows=100)
     assert stage.fit(rows).transform(rows).where("p between 0 and 1").count() == 200
+
+
+def test_rows_that_no_fit_may_score_get_null_class_vectors(clicks):
+    rows = assign_folds(clicks, key="id", k=2)
+    stage = OutOfFold(learners={"p": LEARNERS["linear"]}, inputCols=["price"], labelCol="os", fitFolds=[0])
+    tags, found = values(stage.fit(rows).transform(rows), "fold", "p")
+    assert np.isnan(found[tags == 0]).all() and np.allclose(found[tags == 1].sum(axis=1), 1)
