@@ -25,6 +25,7 @@ bench: $(VENV)/.ready
 
 docs: $(VENV)/.ready
 	python docs/config_reference.py > docs/config.md
+	python docs/speed_chart.py
 
 lock: lock-lines neural-lock cluster-lock
 

@@ -18,7 +18,7 @@ NUMBERS = 25
 
 def main() -> None:
     parser = harness.arguments(__doc__, rows=10_000_000)
-    parser.add_argument("--cap", default="1g", help="for each of two Python workers")
+    parser.add_argument("--cap", default="1200m", help="for each of two Python workers")
     parser.add_argument("--trees", type=int, default=20)
     parser.add_argument("--folds", type=int, default=3)
     options = parser.parse_args()

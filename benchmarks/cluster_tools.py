@@ -143,7 +143,7 @@ def python_workers(above: psutil.Process) -> list[psutil.Process]:
     found = []
     for process in above.children(recursive=True):
         with suppress(psutil.Error):
-            found += [process] * any(word.endswith(".daemon") for word in process.cmdline())
+            found += [process] * any(re.fullmatch(r"[\w.]+\.daemon", word) for word in process.cmdline())
     return found
 
 

@@ -17,7 +17,7 @@ def examples(path):
     "path",
     [
         pytest.param(path, marks=[pytest.mark.neural] * (path.stem == "embeddings"), id=path.name)
-        for path in PAGES
+        for path in PAGES[1:]
         if examples(path)
     ],
 )
@@ -42,3 +42,9 @@ def test_links_lead_somewhere(path):
 
 def test_the_config_reference_is_current():
     assert (ROOT / "docs/config.md").read_text() == page()
+
+
+def test_the_readme_shows_what_its_example_prints(clicks, capsys):
+    (example,) = examples(ROOT / "README.md")
+    exec(example, {"clicks": clicks})
+    assert f"```text\n{capsys.readouterr().out.strip()}\n```" in (ROOT / "README.md").read_text()

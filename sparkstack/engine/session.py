@@ -161,9 +161,10 @@ def allocates_dynamically(spark: SparkSession) -> bool:
 
 
 def spare_address_space(spark: SparkSession) -> None:
-    """spark.executor.pyspark.memory caps addresses, and Arrow's usual allocator reserves a gigabyte of them."""
+    """spark.executor.pyspark.memory caps addresses. Arrow's allocator would reserve 1 GB, and glibc 64 MB a thread."""
     if not is_remote() and spark.conf.get("spark.executor.pyspark.memory", None):
         spark.sparkContext.environment.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+        spark.sparkContext.environment.setdefault("MALLOC_ARENA_MAX", "1")
 
 
 def executor_hosts(spark: SparkSession) -> list[str]:

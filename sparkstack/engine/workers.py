@@ -43,7 +43,7 @@ class Memory(NamedTuple):
 def check_executors(spark: SparkSession) -> None:
     """Raise `InputError` if executors' libraries differ from the driver's. One small job per session."""
     spare_address_space(spark)
-    if not is_local(spark):
+    if not is_local(spark) or _setting_bytes(spark, "spark.executor.pyspark.memory"):
         _probe(spark)
 
 
@@ -108,6 +108,11 @@ def _probe(spark: SparkSession) -> list[Report]:
         reports = [Report(*json.loads(text)) for text in set(found["report"].to_pylist())]
         for report in reports:
             compare_versions(_versions(), report.versions)
+            if report.address_space is not None and report.address_space < _PIECES:
+                raise InputError(
+                    "spark.executor.pyspark.memory leaves a Python worker no room beside its libraries. "
+                    "Give it at least 1200m for each of an executor's cores, or unset it."
+                )
         _reports[spark] = reports
     return _reports[spark]
 
@@ -141,5 +146,9 @@ def _address_space() -> int | None:
     """Spark enforces its cap as a limit on addresses, most of which the libraries take up unused."""
     if not psutil.LINUX or (limit := psutil.Process().rlimit(psutil.RLIMIT_AS)[0]) == psutil.RLIM_INFINITY:
         return None
-    importlib.import_module("xgboost")
+    try:
+        for library in ("xgboost", "lightgbm", "numba"):
+            importlib.import_module(library)
+    except (ImportError, OSError, MemoryError):  # no room even for them
+        return 0
     return limit - psutil.Process().memory_info().vms

@@ -47,7 +47,13 @@ def portfolio(facts: TableFacts, preset: Preset = "balanced") -> Portfolio:
 
 def budget(facts: TableFacts, preset: Preset) -> float:
     """The work that all of a job's fits may take."""
-    return BUDGETS[preset] * max(1.0, facts.rows / BASE_ROWS) ** GROWTH
+    more_folds = 8 / 5 if _is_short_and_averaged(facts, preset) else 1
+    return BUDGETS[preset] * more_folds * max(1.0, facts.rows / BASE_ROWS) ** GROWTH
+
+
+def _is_short_and_averaged(facts: TableFacts, preset: Preset) -> bool:
+    """The mean of eight fold models beats that of five, and on a short table there is time for them."""
+    return preset == "balanced" and facts.rows <= BASE_ROWS and not facts.has_ids
 
 
 def fits(folds: int, refit: bool) -> float:
@@ -63,7 +69,7 @@ def fit_shape(facts: TableFacts, folds: int) -> Shape:
 
 
 def _folds(facts: TableFacts, preset: Preset) -> int:
-    if preset == "best":
+    if preset == "best" or _is_short_and_averaged(facts, preset):
         return 8 if facts.rows <= 200_000 else 5
     return 3 if facts.rows > (20_000 if preset == "fast" else LONG_TABLE) else 5
 

@@ -57,7 +57,7 @@ def bytes_in_one_task(spec: Spec, shape: Shape) -> float:
     shapes = [shape, *(after for part, after in _shapes(spec, shape) if isinstance(part, Reshapes))]
     made = 2 * sum(map(matrix_bytes, shapes[1:]))
     learner = max(map(matrix_bytes, shapes)) + own_bytes(shape.outputs)
-    return shape.rows * (2.5 * matrix_bytes(shape) + made + learner)
+    return shape.rows * (3.2 * matrix_bytes(shape) + made + learner)
 
 
 def bytes_in_shards(spec: Spec, shape: Shape) -> float:

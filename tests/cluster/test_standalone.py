@@ -111,7 +111,7 @@ class TestCappedMemory:
     @pytest.fixture(scope="class")
     @classmethod
     def spark(cls, on_cluster):
-        with on_cluster({"spark.executor.pyspark.memory": "1100m"}) as spark:
+        with on_cluster({"spark.executor.pyspark.memory": "1200m"}) as spark:
             yield spark
 
     @staticmethod
@@ -127,7 +127,7 @@ class TestCappedMemory:
         assert resources(spark).slots == 2
 
     def test_auto_streams_what_a_worker_cannot_hold(self, spark):
-        rows = self.generated(spark, 600_000, 40, "int(x0 > x1)")
+        rows = self.generated(spark, 800_000, 40, "int(x0 > x1)")
         learners = {"leaves": Chain(Leaves(XGBoost(n_estimators=5, max_depth=4)), ElasticNet(alpha=1e-4))}
         model = OutOfFold(learners=learners, inputCols=rows.columns[1:-2], labelCol="y").fit(rows)
         assert model.summary["route"] == "data"
@@ -138,6 +138,14 @@ class TestCappedMemory:
         rows = self.generated(spark, 2_000_000, 1, "string(id % 100)")
         with pytest.raises(InputError, match=r"Too few slots.*only 2 can run together.*maxRows="):
             OutOfFold(learners={"lgbm": LightGBM()}, inputCols=["x0"], labelCol="y").fit(rows)
+
+
+def test_a_cap_too_low_for_the_libraries_is_reported_before_fitting(on_cluster):
+    with (
+        on_cluster({"spark.cores.max": "1", "spark.executor.pyspark.memory": "800m"}) as spark,
+        pytest.raises(InputError, match="no room beside its libraries"),
+    ):
+        stage().fit(training_rows(spark))
 
 
 def test_another_xgboost_on_executors_is_reported_before_fitting(on_cluster, cluster, tmp_path):
