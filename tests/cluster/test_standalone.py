@@ -142,7 +142,7 @@ class TestCappedMemory:
 
 def test_a_cap_too_low_for_the_libraries_is_reported_before_fitting(on_cluster):
     with (
-        on_cluster({"spark.cores.max": "1", "spark.executor.pyspark.memory": "800m"}) as spark,
+        on_cluster({"spark.cores.max": "1", "spark.executor.pyspark.memory": "700m"}) as spark,
         pytest.raises(InputError, match="no room beside its libraries"),
     ):
         stage().fit(training_rows(spark))
