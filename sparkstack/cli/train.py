@@ -86,7 +86,7 @@ def _train(config: JobConfig) -> None:
         raise InputError("The config needs `input`, the table to train on, and `output`, the run folder.")
     fingerprint, scoring = local_fingerprint(config), config.score
     tables = [config.input, scoring.input, scoring.output]
-    if finished_locally(config.output, fingerprint):
+    if unchanged := finished_locally(config.output, fingerprint):
         click.echo(f"Nothing has changed since the run in {config.output}.", err=True)
         metrics = json.loads(Path(config.output, "metrics.json").read_bytes())
     else:
@@ -100,7 +100,8 @@ def _train(config: JobConfig) -> None:
         from sparkstack.job.train import check_score_output
 
         spark = spark_for(tables, config.spark)
-        check_score_output(spark, config)
+        if unchanged:  # otherwise it was checked before training
+            check_score_output(spark, config)
         click.echo(f"Scoring {scoring.input} into {scoring.output}", err=True)
         score_job(spark, f"{config.output}/model", scoring.input, scoring.output, scoring.features)
     if config.levels != []:

@@ -18,8 +18,8 @@ from sparkstack.engine.scoring import add_outputs, with_text_keys
 from sparkstack.engine.stage import StageModel
 from sparkstack.engine.transfer import collect_arrow, input_errors_from_tasks
 from sparkstack.features.keys import check_keys
-from sparkstack.serving.keys import require_findable
 from sparkstack.serving.lookups import VALUES, Lookup
+from sparkstack.serving.values import is_text
 
 _KEYS_CHECKED = 10_000
 
@@ -42,9 +42,10 @@ class LookupModel(StageModel):
             return add_outputs(dataset, self.scorer, user)
         sources = list(dict.fromkeys(name for lookup in joined for name in lookup.columns))
         check_keys(dataset, sources, user)
+        types = arrow_types(dataset, sources)
         for lookup in joined:
-            for name, keys in zip(lookup.columns, self._some_keys(lookup), strict=True):
-                require_findable(name, keys, arrow_types(dataset, [name])[name])
+            if not all(is_text(types[name]) for name in lookup.columns):  # text is matched as it is
+                lookup.holding(collect_arrow(self.tables[lookup.name].limit(_KEYS_CHECKED))).check(types)
         texts = {name: f"_sparkstack_text_{number}" for number, name in enumerate(sources)}
         df = with_text_keys(dataset, {text: name for name, text in texts.items()})
         for lookup in joined:
@@ -54,10 +55,6 @@ class LookupModel(StageModel):
             table = self.tables[lookup.name].toDF(*keys, lookup.name).hint("merge")
             df = df.join(table, matches, "left").drop(*keys)
         return add_outputs(df, self.scorer, user).drop(*texts.values(), *(lookup.name for lookup in joined))
-
-    def _some_keys(self, lookup: Lookup) -> list[pa.Array]:
-        some = collect_arrow(self.tables[lookup.name].drop(VALUES).limit(_KEYS_CHECKED))
-        return [keys.combine_chunks() for keys in some.columns]
 
 
 def lookup_name(number: int) -> str:

@@ -66,7 +66,8 @@ def infer_labels(
         raise InputError(
             f"The label {column!r} has {found} in the training rows. Give rows with at least two different labels."
         )
-    distinct = _with_classes(column, distinct, classes or [])
+    if classes:
+        distinct = _with_classes(column, distinct, classes)
     task = task or _likely_task(distinct)
     if task == "regression":
         if not is_number(distinct.type):

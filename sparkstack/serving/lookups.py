@@ -35,6 +35,10 @@ class Lookup:
         values = lists.flatten().to_numpy().reshape(len(table), len(self.fallback))
         return replace(self, keys=keys, values=values)
 
+    def check(self, types: Mapping[str, pa.DataType]) -> None:
+        for name, keys in zip(self.columns, self.keys or [], strict=False):
+            require_findable(name, keys, types.get(name, pa.null()))
+
     def rows(self, columns: Columns) -> np.ndarray:
         """(rows, width)."""
         if self.keys is None:
@@ -97,8 +101,7 @@ class Lookups(Scorer):
     def check(self, types: Mapping[str, pa.DataType]) -> None:
         require_categories(types, (name for lookup in self.lookups for name in lookup.columns))
         for lookup in self.lookups:
-            for name, keys in zip(lookup.columns, lookup.keys or [], strict=False):
-                require_findable(name, keys, types.get(name, pa.null()))
+            lookup.check(types)
 
     def score(self, columns: Columns, threads: int = 1) -> Columns:
         parts = [lookup.rows(columns) for lookup in self.lookups]
