@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import json
 import logging
-import os
 import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -21,11 +18,10 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 from sparkstack.engine.exchange import blocks_in, in_tasks
-from sparkstack.engine.fold_route import RESULTS, Order, result
+from sparkstack.engine.fold_route import RESULTS, Order, fit_units
 from sparkstack.engine.packing import Packer
-from sparkstack.engine.scoring import task_threads
 from sparkstack.engine.session import allocates_dynamically, resources, running_slots
-from sparkstack.engine.spill import SpilledRows
+from sparkstack.engine.spill import SharedRows, local_disk
 from sparkstack.engine.synapse import fit_by_synapse
 from sparkstack.engine.training import Training
 from sparkstack.engine.transfer import collect_arrow, from_arrow
@@ -138,30 +134,16 @@ def _shares(order: Order) -> str:
 def _work(
     orders: list[Order], blocks: Iterable[bytearray], packer: Packer, memory: float, together: bool
 ) -> Iterator[pa.RecordBatch]:
-    with tempfile.TemporaryDirectory(dir=_local_disk()) as folder:
-        rows = SpilledRows(blocks, packer, Room(folder, memory))
+    with tempfile.TemporaryDirectory(dir=local_disk()) as folder:
+        rows = SharedRows(blocks, packer, Room(folder, memory))
         with _team(together) as team:
             made = [batch for alike in _by_fit(orders) for batch in _fit_alike(alike, rows, team)]
     yield from made
 
 
-def _fit_alike(orders: list[Order], rows: SpilledRows, team: Team) -> Iterator[pa.RecordBatch]:
-    inputs, target = rows.for_fit(orders[0].fit, team)
-    if not team.count(len(target)):
-        raise InputError("Sampling left a fold with no training rows. Keep a larger share.")
-    for _, unit in groupby(orders, key=_shares):
-        inputs = replace(inputs)  # lets go of what the last unit derived
-        for order in unit:
-            started = time.perf_counter()
-            model = order.fitter.fit(inputs, target, task_threads())
-            if team.rank == 0:
-                yield result(order.key, time.perf_counter() - started, model)
-
-
-def _local_disk() -> str | None:
-    """One of the executor's scratch folders, which Spark removes when the application ends."""
-    folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
-    return folders[os.getpid() % len(folders)] or None
+def _fit_alike(orders: list[Order], rows: SharedRows, team: Team) -> list[pa.RecordBatch]:
+    units = (unit for _, unit in groupby(orders, key=_shares))
+    return [made for made in fit_units(units, *rows.for_fit(orders[0].fit, team)) if team.rank == 0]
 
 
 @contextmanager

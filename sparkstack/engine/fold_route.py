@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import defaultdict
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
@@ -19,8 +19,10 @@ from sparkstack.engine.packing import Fit, Packer
 from sparkstack.engine.scheduling import Unit, plan_tasks
 from sparkstack.engine.scoring import task_threads
 from sparkstack.engine.session import resources
+from sparkstack.engine.spill import AllRows
 from sparkstack.engine.training import Fitter, Training
 from sparkstack.errors import InputError
+from sparkstack.learners.matrix import Matrix, Target
 
 RESULTS = "key string, seconds double, model binary"
 _SECONDS_TO_START = 0.15
@@ -69,20 +71,23 @@ def _plan(training: Training, orders: list[Order]) -> list[list[Unit]]:
 def _work(
     units: list[list[Order]], packer: Packer, blocks: Iterator[bytearray], expected_rows: int | None
 ) -> Iterator[pa.RecordBatch]:
-    rows = packer.unpack(blocks)
-    if expected_rows not in (None, len(rows.tags)):
+    rows = AllRows(blocks, packer)
+    if expected_rows not in (None, len(rows)):
         raise InputError(
-            f"The data had {expected_rows} labelled rows and then {len(rows.tags)}, so it changes between passes. "
+            f"The data had {expected_rows} labelled rows and then {len(rows)}, so it changes between passes. "
             "Write it to a table first."
         )
     for fit, alike in groupby(units, key=lambda unit: unit[0].fit):
-        inputs, target = rows.for_fit(fit)
-        if not len(target):
-            raise InputError("Sampling left a fold with no training rows. Keep a larger share.")
-        for unit in alike:
-            inputs = replace(inputs)  # lets go of what the last unit derived
-            for order in unit:
-                started = time.perf_counter()
-                model = order.fitter.fit(inputs, target, task_threads())
-                yield result(order.key, time.perf_counter() - started, model)
-        del inputs, target
+        yield from fit_units(alike, *rows.for_fit(fit))
+
+
+def fit_units(units: Iterable[Iterable[Order]], inputs: Matrix, target: Target) -> Iterator[pa.RecordBatch]:
+    """A row of `RESULTS` per order. Orders of one unit share what they derive from the rows."""
+    if not target.team.count(len(target)):
+        raise InputError("Sampling left a fold with no training rows. Keep a larger share.")
+    for unit in units:
+        inputs = replace(inputs)  # lets go of what the last unit derived
+        for order in unit:
+            started = time.perf_counter()
+            model = order.fitter.fit(inputs, target, task_threads())
+            yield result(order.key, time.perf_counter() - started, model)

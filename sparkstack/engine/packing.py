@@ -1,8 +1,8 @@
-"""Training rows as blocks of float32 or CSR, and back into one matrix inside a task."""
+"""Training rows as blocks of float32 or CSR, and back into matrices inside a task."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,14 @@ from sparkstack import records
 from sparkstack.engine.profile import GROUP, LABEL, TAG, TIME, WEIGHT, trainable
 from sparkstack.kernels.hashing import hash_rows, mix
 from sparkstack.learners.matrix import Matrix, Target
+from sparkstack.learners.team import ALONE, Team
 from sparkstack.serving.labels import Labels
 from sparkstack.serving.layout import Layout
 from sparkstack.serving.scorer import Columns
 from sparkstack.serving.values import as_numbers
+
+# The arrays of a `Target`, with each row's "tags" and a hash of the whole row, "order".
+PerRow = dict[str, np.ndarray]
 
 
 class Fit(NamedTuple):
@@ -27,22 +31,23 @@ class Fit(NamedTuple):
 
 class Rows(NamedTuple):
     inputs: Matrix
-    target: Target
-    tags: np.ndarray
+    per_row: PerRow
 
-    def for_fit(self, fit: Fit) -> tuple[Matrix, Target]:
-        chosen = np.isin(self.tags, fit.folds)
-        if fit.before is not None and self.target.times is not None:
-            chosen &= self.target.times + self.target.gap < fit.before
-        rows = slice(None) if chosen.all() else np.flatnonzero(chosen)
-        return self.inputs.take(rows), self.target.take(rows)
+    def take(self, rows: np.ndarray) -> Rows:
+        return Rows(self.inputs.take(rows), taken(self.per_row, rows))
+
+    def block(self) -> bytes:
+        sparse = self.inputs.sparse
+        buffers = None if sparse is None else [sparse.data, sparse.indices, sparse.indptr]
+        return records.dumps({"dense": self.inputs.dense, "sparse": buffers, "per_row": self.per_row})
 
 
-def _block(inputs: Matrix, per_row: dict[str, np.ndarray]) -> bytes:
-    sparse = (
-        None if inputs.sparse is None else [inputs.sparse.data, inputs.sparse.indices, inputs.sparse.indptr]
-    )
-    return records.dumps({"dense": inputs.dense, "sparse": sparse, "per_row": per_row})
+def taken(per_row: Mapping[str, Any], rows: np.ndarray | slice) -> PerRow:
+    return {name: values[rows] for name, values in per_row.items()}
+
+
+def concatenated(parts: Sequence[PerRow]) -> PerRow:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class Packer(NamedTuple):
@@ -65,53 +70,35 @@ class Packer(NamedTuple):
         if GROUP in columns:
             per_row["groups"] = columns[GROUP].to_numpy()
         per_row["order"] = hash_rows(inputs.dense, inputs.sparse, *per_row.values())
+        whole = Rows(inputs, per_row)
         if shards == 1:
-            return [_block(inputs, per_row)]
+            return [whole.block()]
         keys = per_row["groups" if whole_groups and GROUP in columns else "order"]
         owners = mix(keys, seed=shards) % np.uint64(shards)
         dealt = np.split(
             np.argsort(owners, kind="stable"),
             np.bincount(owners.astype(np.int64), minlength=shards).cumsum()[:-1],
         )
-        return [
-            _block(inputs.take(rows), {key: values[rows] for key, values in per_row.items()})
-            for rows in dealt
-        ]
+        return [whole.take(rows).block() for rows in dealt]
 
-    def unpack(self, blocks: Iterable[bytes | bytearray]) -> Rows:
-        """Rows in the order of their hashes, so that models do not depend on partitioning. Needs one block."""
-        parts = [records.loads(block) for block in blocks]
-        per_row: dict[str, Any] = {
-            key: np.concatenate([part["per_row"][key] for part in parts]) for key in parts[0]["per_row"]
-        }
-        order = np.argsort(per_row.pop("order"))
-        per_row = {key: values[order] for key, values in per_row.items()}
-        tags = per_row.pop("tags")
-        inputs = Matrix(
-            self._dense(parts, order), self.layout.slots, self._sparse(parts, order), self.layout.blocks
-        )
-        return Rows(
-            inputs,
-            Target(task=self.labels.task, classes=len(self.labels.names), gap=self.gap, **per_row),
-            tags,
+    def unpack(self, block: bytes | bytearray) -> Rows:
+        part, sparse = records.loads(block), None
+        if part["sparse"] is not None:
+            from scipy.sparse import csr_matrix
+
+            width = sum(run.width for run in self.layout.blocks)
+            sparse = csr_matrix(tuple(part["sparse"]), shape=(len(part["dense"]), width))
+        return Rows(Matrix(part["dense"], self.layout.slots, sparse, self.layout.blocks), part["per_row"])
+
+    def target(self, per_row: PerRow, team: Team = ALONE) -> Target:
+        arrays: dict[str, Any] = {name: per_row[name] for name in per_row.keys() - {"tags", "order"}}
+        return Target(
+            task=self.labels.task, classes=len(self.labels.names), gap=self.gap, team=team, **arrays
         )
 
-    def _dense(self, parts: list[dict[str, Any]], order: np.ndarray) -> np.ndarray:
-        dense = np.empty((len(order), len(self.layout.slots)), np.float32)
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        start = 0
-        for part in parts:
-            block = part.pop("dense")
-            dense[places[start : start + len(block)]] = block
-            start += len(block)
-        return dense
-
-    def _sparse(self, parts: list[dict[str, Any]], order: np.ndarray) -> Any:
-        if not self.layout.blocks:
-            return None
-        from scipy.sparse import csr_matrix, vstack
-
-        width = sum(block.width for block in self.layout.blocks)
-        pieces = (tuple(part.pop("sparse")) for part in parts)
-        return vstack([csr_matrix(piece, shape=(len(piece[2]) - 1, width)) for piece in pieces], "csr")[order]
+    def chosen(self, per_row: PerRow, fit: Fit) -> np.ndarray:
+        """Whether each row trains `fit`."""
+        chosen = np.isin(per_row["tags"], fit.folds)
+        if fit.before is not None and "times" in per_row:
+            chosen &= per_row["times"] + self.gap < fit.before
+        return chosen

@@ -1,56 +1,82 @@
-"""A task's training rows, written to its local disk as they arrive."""
+"""A task's training rows, written to its local disk as they arrive, and read back for each fit."""
 
 from __future__ import annotations
 
+import os
+import tempfile
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from sparkstack.engine.packing import Fit, Packer, Rows
+from sparkstack.engine.packing import Fit, Packer, PerRow, Rows, concatenated, taken
 from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.shard import DiskArray, Room, Scratch, Shard
 from sparkstack.learners.team import Team
 
 _BATCH_BYTES = 16 << 20
-_PER_ROW = ("values", "weights", "groups", "times")
 
 
-class SpilledRows:
-    """Like `packing.Rows`, with one piece in memory at a time. Needs one block, which may hold no rows."""
+def local_disk() -> str:
+    """One of the executor's scratch folders, which Spark removes when the application ends."""
+    folders = os.environ.get("SPARK_LOCAL_DIRS", "").split(",")
+    return folders[os.getpid() % len(folders)] or tempfile.gettempdir()
+
+
+class AllRows:
+    """For the fold route: memory holds the inputs of one fit at a time. Needs one block."""
+
+    def __init__(self, blocks: Iterable[bytearray], packer: Packer) -> None:
+        parts: list[PerRow] = []
+
+        def pieces() -> Iterator[Matrix]:
+            for inputs, per_row in map(packer.unpack, blocks):
+                parts.append(per_row)
+                yield inputs
+
+        self.packer, self.inputs = packer, Shard.of(pieces(), Room(local_disk(), 0))
+        per_row = concatenated(parts)
+        self.order = np.argsort(per_row.pop("order"))
+        self.per_row = taken(per_row, self.order)
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def for_fit(self, fit: Fit) -> tuple[Matrix, Target]:
+        """In the order of the rows' hashes, so that models do not depend on partitioning."""
+        chosen = np.flatnonzero(self.packer.chosen(self.per_row, fit))
+        return self.inputs.gather(self.order[chosen]), self.packer.target(taken(self.per_row, chosen))
+
+
+class SharedRows:
+    """For the data route: memory holds one piece at a time. Needs one block, which may hold no rows."""
 
     def __init__(self, blocks: Iterable[bytearray], packer: Packer, room: Room) -> None:
         self.packer, self.room = packer, room
         self.per_row: dict[str, DiskArray] = {}
-        self.inputs = Shard.of((self._keep(packer.unpack(batch)) for batch in _batches(blocks)), room)
+        self.inputs = Shard.of((self._keep(batch) for batch in _batches(blocks)), room)
 
-    def _keep(self, rows: Rows) -> Matrix:
-        arrays = {"tags": rows.tags} | {name: getattr(rows.target, name) for name in _PER_ROW}
-        for name, values in arrays.items():
+    def _keep(self, blocks: list[bytearray]) -> Matrix:
+        matrices, parts = zip(*map(self.packer.unpack, blocks), strict=True)
+        per_row = concatenated(parts)
+        order = np.argsort(per_row.pop("order"))
+        for name, values in taken(per_row, order).items():
             if name in self.per_row:
                 self.per_row[name].append(values)
-            elif values is not None:
+            else:
                 self.per_row[name] = DiskArray(Scratch(self.room.folder), values)
-        return rows.inputs
+        return Matrix.stacked(matrices).take(order)
 
     def for_fit(self, fit: Fit, team: Team) -> tuple[Shard, Target]:
-        labels, names = self.packer.labels, [name for name in self.per_row if name != "tags"]
-        chosen: dict[str, list[np.ndarray]] = {name: [] for name in names}
-
-        def target_of(arrays: dict[str, np.ndarray]) -> Target:
-            return Target(
-                task=labels.task, classes=len(labels.names), gap=self.packer.gap, team=team, **arrays
-            )
+        parts: list[PerRow] = []
 
         def pieces() -> Iterator[Matrix]:
             for rows, piece in self.inputs.pieces():
-                target = target_of({name: self.per_row[name][rows] for name in names})
-                piece, target = Rows(piece, target, self.per_row["tags"][rows]).for_fit(fit)
-                for name in names:
-                    chosen[name].append(getattr(target, name))
+                per_row = taken(self.per_row, rows)
+                piece, per_row = Rows(piece, per_row).take(np.flatnonzero(self.packer.chosen(per_row, fit)))
+                parts.append(per_row)
                 yield piece
 
-        inputs = Shard.of(pieces(), self.room)
-        return inputs, target_of({name: np.concatenate(chosen.pop(name)) for name in names})
+        return Shard.of(pieces(), self.room), self.packer.target(concatenated(parts), team)
 
 
 def _batches(blocks: Iterable[bytearray]) -> Iterator[list[bytearray]]:

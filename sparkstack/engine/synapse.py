@@ -93,7 +93,8 @@ def _learner(order: Order) -> LightGBM:
 
 def _vectors(batches: Any, packer: Packer, max_categories: int) -> Iterator[pa.RecordBatch]:
     for block in blocks_in(batches):
-        inputs, target, tags = packer.unpack([block])
+        inputs, per_row = packer.unpack(block)
+        target, tags = packer.target(per_row), per_row["tags"]
         weights = np.ones(len(tags)) if target.weights is None else target.weights
         known = np.zeros(len(tags)) if target.times is None else target.times + target.gap
         features = dense_vectors(table(inputs, max_categories).astype(np.float64))

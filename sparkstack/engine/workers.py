@@ -18,9 +18,9 @@ from sparkstack.engine.fingerprints import library_versions
 from sparkstack.engine.session import executor_hosts, is_local, machine_memory, resources, spare_address_space
 from sparkstack.engine.transfer import collect_arrow
 from sparkstack.errors import InputError
+from sparkstack.learners.footprint import IDLE_WORKER
 
 _MIB = 1 << 20
-_IDLE_WORKER = 300 * _MIB  # Python with its libraries loaded, and a piece of rows on its way
 _PIECES = 150 * _MIB
 _JVM_OFF_HEAP = 256 * _MIB
 _MUST_MATCH = ("sparkstack", "xgboost", "lightgbm", "scikit-learn")  # they read what the other side wrote
@@ -70,7 +70,7 @@ def _machine_share(spark: SparkSession, report: Report) -> Memory:
     jvms = executors * (heap + _JVM_OFF_HEAP)
     if local:  # a heap that was sized for a larger machine need not fill
         jvms = min(jvms, report.machine // 2)
-    return Memory((report.machine - jvms) / tasks - _IDLE_WORKER, "the machine's memory")
+    return Memory((report.machine - jvms) / tasks - IDLE_WORKER, "the machine's memory")
 
 
 def _container_share(spark: SparkSession, capped: int) -> Memory:
@@ -79,7 +79,7 @@ def _container_share(spark: SparkSession, capped: int) -> Memory:
     factor = float(spark.conf.get("spark.executor.memoryOverheadFactor", None) or usual)
     overhead = _setting_bytes(spark, "spark.executor.memoryOverhead") or max(384 * _MIB, factor * heap)
     tasks = max(1, _executor_cores(spark, 1) // resources(spark).threads)
-    return Memory((overhead + capped - _JVM_OFF_HEAP) / tasks - _IDLE_WORKER, "spark.executor.memoryOverhead")
+    return Memory((overhead + capped - _JVM_OFF_HEAP) / tasks - IDLE_WORKER, "spark.executor.memoryOverhead")
 
 
 def _executor_cores(spark: SparkSession, machine_cores: int) -> int:

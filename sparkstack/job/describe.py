@@ -9,10 +9,10 @@ from sparkstack.job.plan import Plan
 from sparkstack.job.recipe import model_inputs
 from sparkstack.learners import from_json
 from sparkstack.learners.base import Shape
+from sparkstack.learners.footprint import IDLE_WORKER
+from sparkstack.learners.sharding import bytes_in_one_task
 
 _NAMES_SHOWN = 12
-_WORKER_MEGABYTES = 300
-_COPIES_IN_A_TASK = 3  # the rows as received, one fit's share of them, and the learner's own form
 
 
 def describe_plan(plan: Plan) -> str:
@@ -71,13 +71,11 @@ def _estimates(plan: Plan) -> list[str]:
         len(config.columns.categories),
     )
     first = config.levels[0]
-    seconds = (
-        k * len(first.labels or []) * sum(from_json(spec).cost(shape) for spec in first.learners.values())
-    )
-    megabytes = rows * slots * 4 / 1e6
-    in_a_task = _COPIES_IN_A_TASK * megabytes + _WORKER_MEGABYTES
+    learners = [from_json(spec) for spec in first.learners.values()]
+    seconds = k * len(first.labels or []) * sum(learner.cost(shape) for learner in learners)
+    in_a_task = IDLE_WORKER + max((bytes_in_one_task(learner, shape) for learner in learners), default=0)
     return [
-        f"before features: a matrix of {megabytes:,.1f} MB, about {in_a_task:,.0f} MB in each "
+        f"before features: a matrix of {rows * slots * 4 / 1e6:,.1f} MB, about {in_a_task / 1e6:,.0f} MB in each "
         f"fitting task, and roughly {seconds:,.0f} core-seconds for level 1"
     ]
 

@@ -1,9 +1,10 @@
-"""Bytes of memory that a fit takes per row, as `benchmarks/cluster_memory.py` measures them, rounded up."""
+"""Bytes of memory that a fit takes, as `benchmarks/cluster_memory.py` measures them, rounded up."""
 
 from __future__ import annotations
 
 from sparkstack.learners.base import Shape
 
+IDLE_WORKER = 300 << 20  # Python with its libraries loaded, and a piece of rows on its way
 XGBOOST_PER_VALUE = 7
 LIGHTGBM_PER_VALUE = 3
 LIGHTGBM_PER_ENTRY = 24  # it takes sparse rows all at once

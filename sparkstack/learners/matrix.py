@@ -87,6 +87,14 @@ class Matrix:
         return self.take(rows), target.take(rows)
 
     @staticmethod
+    def stacked(parts: Sequence[Matrix]) -> Matrix:
+        """The rows of several matrices with the same columns."""
+        from scipy.sparse import vstack
+
+        sparse = None if parts[0].sparse is None else vstack([part.sparse for part in parts], "csr")
+        return replace(parts[0], dense=np.concatenate([part.dense for part in parts]), sparse=sparse)
+
+    @staticmethod
     def beside(parts: Sequence[Matrix]) -> Matrix:
         """The columns of several matrices over the same rows."""
         from scipy.sparse import hstack

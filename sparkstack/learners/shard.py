@@ -132,13 +132,29 @@ class Shard(Matrix):
             near, rows = np.split(rows, [np.searchsorted(rows, rows[0] + self.piece_rows)])
             yield self.read(slice(near[0], near[-1] + 1)).take(near - near[0])
 
+    def gather(self, rows: np.ndarray) -> Matrix:
+        """Distinct rows in any order, in memory. Dense slots are never there twice."""
+        places = np.full(len(self), -1)
+        places[rows] = np.arange(len(rows))
+        dense, sparse = np.empty((len(rows) + 1, len(self.slots)), np.float32), []
+        for run, piece in self.pieces():
+            dense[places[run]] = piece.dense  # unwanted rows land on the spare last one
+            if piece.sparse is not None:
+                sparse.append(piece.sparse[places[run] >= 0])
+        if not sparse:
+            return Matrix(dense[:-1], self.slots)
+        from scipy.sparse import vstack
+
+        sparse = [vstack(sparse, "csr")]
+        return Matrix(dense[:-1], self.slots, sparse[0][np.argsort(places[places >= 0])], self.blocks)
+
     def window(self, rows: np.ndarray) -> tuple[Matrix, np.ndarray]:
         last = self._derived.get("window")  # a pass asks for each chunk several times in a row
         if last is None or last[0] is not rows:
             if len(rows) and rows[-1] - rows[0] < self.piece_rows:
                 last = rows, self.read(slice(rows[0], rows[-1] + 1)), rows - rows[0]
             else:
-                last = rows, _stacked(list(self._picked(rows))), np.arange(len(rows))
+                last = rows, Matrix.stacked(list(self._picked(rows))), np.arange(len(rows))
             self._derived["window"] = last
         return last[1:]
 
@@ -158,7 +174,7 @@ class Shard(Matrix):
     def sample(self, target: Target, most: int) -> tuple[Matrix, Target]:
         team = target.team
         rows = np.arange(0, len(self), 1 + team.count(len(self)) // most)
-        mine, sparse = _stacked(list(self._picked(rows))), None
+        mine, sparse = Matrix.stacked(list(self._picked(rows))), None
         if mine.sparse is not None:
             ends = np.cumsum(np.append(0, team.joined(np.diff(mine.sparse.indptr).astype(np.int64))))
             buffers = team.joined(mine.sparse.data), team.joined(mine.sparse.indices.astype(np.int32)), ends
@@ -181,10 +197,3 @@ class Shard(Matrix):
         )
         row = Matrix(np.zeros((1, len(self.slots)), np.float32), self.slots, sparse, self.blocks)
         return Shard.of([row], self.room), replace(target, values=label, weights=np.full(1, 1e-9))
-
-
-def _stacked(pieces: list[Matrix]) -> Matrix:
-    from scipy.sparse import vstack
-
-    sparse = None if pieces[0].sparse is None else vstack([piece.sparse for piece in pieces], "csr")
-    return replace(pieces[0], dense=np.concatenate([piece.dense for piece in pieces]), sparse=sparse)

@@ -53,11 +53,11 @@ def require_shardable(specs: Mapping[str, Spec], cause: str, remedy: str) -> Non
 
 
 def bytes_in_one_task(spec: Spec, shape: Shape) -> float:
-    """The peak when a task holds all rows: they, one fit's rows, each step's output and the learner's copy."""
+    """The peak when a task fits on all rows: they, an inner split, each step's output and the learner's copy."""
     shapes = [shape, *(after for part, after in _shapes(spec, shape) if isinstance(part, Reshapes))]
     made = 2 * sum(map(matrix_bytes, shapes[1:]))
     learner = max(map(matrix_bytes, shapes)) + own_bytes(shape.outputs)
-    return shape.rows * (3.2 * matrix_bytes(shape) + made + learner)
+    return shape.rows * (2.2 * matrix_bytes(shape) + made + learner)
 
 
 def bytes_in_shards(spec: Spec, shape: Shape) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,7 @@ from sparkstack.learners.boosting import (
     joined,
 )
 from sparkstack.learners.lent_threads import usable_threads
-from sparkstack.learners.matrix import Matrix, Slot, Target
+from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.shard import Shard
 from sparkstack.records import record
 
@@ -80,6 +80,8 @@ class XGBoost(Booster):
         """The rows in bins: their own, or those of `like`."""
         import xgboost
 
+        from sparkstack.learners._xgb_streams import binned_in_runs, binned_shard
+
         read = partial(table, max_categories=self.plan.max_categories)
         settings = {
             "max_bin": self.given.get("max_bin", 256),
@@ -88,13 +90,14 @@ class XGBoost(Booster):
             **_types(inputs),
         }
         if isinstance(inputs, Shard):
-            from sparkstack.learners._xgb_shards import binned_shard
-
             return binned_shard(inputs, target, read, **settings)
-        rows, settings["nthread"] = read(inputs), usable_threads(threads)
-        if like is None and len(inputs) > 2 * SKETCHED_ROWS and inputs.sparse is None:
-            settings["ref"] = _bins_of_a_sample(rows, target.weights, inputs.slots, settings)
-        return xgboost.QuantileDMatrix(rows, target.values, weight=target.weights, **settings)
+        settings["nthread"] = usable_threads(threads)
+        if len(inputs) <= SKETCHED_ROWS or inputs.sparse is not None:
+            return xgboost.QuantileDMatrix(read(inputs), target.values, weight=target.weights, **settings)
+        if like is None:
+            landmarks = _landmarks(inputs, target.weights, read, settings["max_bin"])
+            settings["ref"] = xgboost.QuantileDMatrix(landmarks, **settings)
+        return binned_in_runs(inputs, target, read, **settings)
 
     def model(self, booster: xgboost.Booster, inputs: Matrix) -> XGBoostModel:
         """A trained booster as a record."""
@@ -132,22 +135,28 @@ class XGBoost(Booster):
         return self.model(booster[:best], inputs), best
 
 
-def _bins_of_a_sample(
-    rows: np.ndarray, weights: np.ndarray | None, slots: Sequence[Slot], settings: dict[str, Any]
-) -> xgboost.DMatrix:
-    """Finding quantiles takes longer than binning, and a sample finds them nearly as well."""
-    import xgboost
-
-    sample = np.arange(0, len(rows), len(rows) // SKETCHED_ROWS)
+def _landmarks(
+    inputs: Matrix, weights: np.ndarray | None, read: Callable[[Matrix], Any], bins: int
+) -> np.ndarray:
+    """A few rows whose bins are nearly those of all rows. Sorting a sample is far quicker than XGBoost's sketch."""
+    mass = np.cumsum(np.ones(len(inputs)) if weights is None else weights)
+    drawn = np.searchsorted(mass, (np.arange(SKETCHED_ROWS) + 0.5) * (mass[-1] / SKETCHED_ROWS))
     # Values that the sample missed must still get bins: every category, and each column's extremes.
-    extremes = np.vstack([np.fmin.reduce(rows), np.fmax.reduce(rows)])
-    coded = np.array([slot.categories > 0 for slot in slots])
-    codes = np.arange(np.nan_to_num(extremes[1, coded]).max(initial=-1) + 1, dtype=np.float32)
-    every_code = np.where(coded, np.minimum(codes[:, None], extremes[1]), np.float32("nan"))
-    sketched = np.vstack([rows[sample], extremes, every_code])
-    if weights is not None:
-        weights = np.append(weights[sample], np.full(len(sketched) - len(sample), weights.min()))
-    return xgboost.QuantileDMatrix(sketched, weight=weights, **settings)
+    extremes = [np.fmin.reduce(inputs.dense), np.fmax.reduce(inputs.dense)]
+    sample = read(Matrix(np.vstack([inputs.dense[drawn], *extremes]), inputs.slots))
+    columns = []
+    for slot, values in zip(inputs.slots, sample.T, strict=True):
+        ordered = np.sort(values[~np.isnan(values)])
+        if slot.categories:
+            columns.append(np.arange(ordered.max(initial=-1) + 1))
+        elif len(distinct := np.unique(ordered)) <= bins:
+            columns.append(distinct)
+        else:
+            columns.append(ordered[np.linspace(0, len(ordered) - 1, 8 * bins, dtype=int)])
+    landmarks = np.full((max(1, *map(len, columns)), len(columns)), np.nan, np.float32)
+    for number, column in enumerate(columns):
+        landmarks[: len(column), number] = column
+    return landmarks
 
 
 def _borrower(threads: int) -> xgboost.callback.TrainingCallback:

@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 from sklearn.metrics import log_loss
 
-from sparkstack.learners import Matrix, Target, XGBoost, xgb
+from sparkstack.learners import Matrix, Target, XGBoost, _xgb_streams, xgb
 from sparkstack.learners.lent_threads import lending
 from sparkstack.learners.matrix import Slot
 
@@ -39,3 +39,23 @@ def test_bins_from_a_sample_lose_no_rare_value(monkeypatch):
     assert not np.array_equal(sampled, exact)
     assert abs(log_loss(labels, sampled) - log_loss(labels, exact)) < 0.003
     assert sampled[rare_value].mean() > 0.7 and sampled[rare_code].mean() > 0.7
+
+
+def test_rows_binned_in_runs_give_the_same_trees(monkeypatch):
+    learner = XGBoost(n_estimators=5, max_categories=4)
+    monkeypatch.setattr(xgb, "SKETCHED_ROWS", 500)
+    at_once = predictions(learner)
+    monkeypatch.setattr(_xgb_streams, "_RUN_VALUES", 3500)
+    np.testing.assert_array_equal(predictions(learner), at_once)
+
+
+def test_bins_from_a_sample_follow_weights_and_gaps(monkeypatch):
+    values, weights = rng.normal(size=(ROWS, 3)).astype(np.float32), np.ones(ROWS)
+    weights[values[:, 0] > 0], values[::2, 1], values[:, 2] = 9, np.nan, np.nan
+    learner, inputs = XGBoost(max_bin=10), Matrix(values, SLOTS[:3])
+    target = Target(labels, "binary", 2, weights)
+    starts, exact = learner.binned(inputs, target, 1).get_quantile_cut()
+    monkeypatch.setattr(xgb, "SKETCHED_ROWS", 3001)
+    sampled = learner.binned(inputs, target, 1).get_quantile_cut()
+    np.testing.assert_array_equal(sampled[0], starts)
+    np.testing.assert_allclose(sampled[1], exact, atol=0.15)

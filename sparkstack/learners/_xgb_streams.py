@@ -1,9 +1,9 @@
-"""Streaming a shard into XGBoost. The leading underscore keeps `records` from importing it."""
+"""Streaming rows into XGBoost. The leading underscore keeps `records` from importing it."""
 
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import xgboost
@@ -12,17 +12,24 @@ from sparkstack.learners.footprint import XGBOOST_PER_VALUE, own_bytes
 from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.shard import Shard
 
+_RUN_VALUES = 2**24
+
 
 class _Pieces(xgboost.DataIter):
     def __init__(
-        self, shard: Shard, target: Target, table: Callable[[Matrix], Any], types: Any, cache: str | None
+        self,
+        pieces: Callable[[], Iterator[tuple[slice, Matrix]]],
+        target: Target,
+        table: Callable[[Matrix], Any],
+        types: Any,
+        cache: str | None = None,
     ) -> None:
         super().__init__(cache_prefix=cache, on_host=False)
-        self.shard, self.target, self.table, self.types = shard, target, table, types
+        self.pieces, self.target, self.table, self.types = pieces, target, table, types
         self.reset()
 
     def reset(self) -> None:
-        self.remaining = self.shard.pieces()
+        self.remaining = self.pieces()
 
     def next(self, input_data: Callable) -> bool:
         for rows, piece in self.remaining:
@@ -34,6 +41,20 @@ class _Pieces(xgboost.DataIter):
         return False
 
 
+def binned_in_runs(
+    inputs: Matrix, target: Target, table: Callable[[Matrix], Any], feature_types: Any = None, **settings: Any
+) -> xgboost.DMatrix:
+    """Rows in memory, a run at a time, since `table` may copy what it is given."""
+
+    def runs() -> Iterator[tuple[slice, Matrix]]:
+        step = _RUN_VALUES // len(inputs.slots)
+        for start in range(0, len(inputs), step):
+            rows = slice(start, start + step)
+            yield rows, inputs.take(rows)
+
+    return xgboost.QuantileDMatrix(_Pieces(runs, target, table, feature_types), **settings)
+
+
 def binned_shard(
     shard: Shard, target: Target, table: Callable[[Matrix], Any], feature_types: Any = None, **settings: Any
 ) -> xgboost.DMatrix:
@@ -43,5 +64,7 @@ def binned_shard(
     cramped = target.team.count(int(len(shard) * per_row > shard.room.memory))
     if cramped or isinstance(settings["ref"], xgboost.ExtMemQuantileDMatrix):
         cache = f"{tempfile.mkdtemp(dir=shard.room.folder)}/pages"
-        return xgboost.ExtMemQuantileDMatrix(_Pieces(shard, target, table, feature_types, cache), **settings)
-    return xgboost.QuantileDMatrix(_Pieces(shard, target, table, feature_types, None), **settings)
+        return xgboost.ExtMemQuantileDMatrix(
+            _Pieces(shard.pieces, target, table, feature_types, cache), **settings
+        )
+    return xgboost.QuantileDMatrix(_Pieces(shard.pieces, target, table, feature_types), **settings)
