@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -126,19 +124,11 @@ class NeighboursModel(Model):
     sharpness: float
     smoothing: float
 
-    @cached_property
-    def _index(self) -> Any:
-        from sklearn.neighbors import NearestNeighbors
-
-        index = NearestNeighbors(n_neighbors=min(self.count, len(self.points)), algorithm="brute")
-        return index.fit(self.points * self.scales)
-
     def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        from threadpoolctl import threadpool_limits
+        from sparkstack.kernels.nearest import nearest
 
-        index = self._index
-        with threadpool_limits(1):  # more threads would break ties differently
-            return index.kneighbors(points[:, self.axes] * self.scales)
+        count = min(self.count, len(self.points))
+        return nearest(points[:, self.axes] * self.scales, self.points * self.scales, count)
 
     def votes(
         self, distances: np.ndarray, found: np.ndarray, sharpness: float
