@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import posixpath
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from datetime import date
+from typing import get_args
 
+from pyspark.errors import AnalysisException, ParseException
 from pyspark.sql import SparkSession
 
 from sparkstack.engine.columns import quoted
@@ -86,4 +91,19 @@ def _places(spark: SparkSession, table: Table) -> list[str]:
         if location := described(spark, name).get("Location"):
             return [files.qualified(location)]
         return [files.qualified(file) for file in spark.table(name).inputFiles()]
+    if table.query:
+        with suppress(AnalysisException, ParseException):  # reading it will say what is wrong
+            return [place for source in _tables_in(spark, table) for place in _places(spark, source)]
     return []
+
+
+def _tables_in(spark: SparkSession, query: Table) -> Iterator[Table]:
+    """From Spark's parse of the query, which runs nothing. A refresh's days make no difference to it."""
+    parameters = dict.fromkeys(("start", "date"), date.today()) | query.parameters
+    plans = spark.sql(f"EXPLAIN EXTENDED {query.query}", args=parameters).collect()[0][0]
+    for found in re.findall(r"'UnresolvedRelation \[(.*?)\], \[", plans):
+        parts = found.split(", ")
+        if len(parts) == 2 and parts[0].lower() in get_args(Format) and "/" in parts[1]:
+            yield Table(path=parts[1])  # as in FROM parquet.`/data/clicks`
+        else:
+            yield Table(table=".".join(map(quoted, parts)))

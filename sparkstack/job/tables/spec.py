@@ -16,7 +16,9 @@ from sparkstack.errors import InputError
 Format = Literal["parquet", "csv", "orc", "json", "delta", "iceberg"]
 
 # Text that a spreadsheet would run. After +, - or @ that takes an operator or a call, so -5, -1e+5 and @ann are safe.
-FORMULA = r"(?s)^\s*(?:=|[-+@].*[(|!=*&]|[-+@](?:.*[^eE])?\+|[-+@].*[^\d.][eE]\+|[-+@][eE]\+)"
+# Arrow's patterns have no look-ahead, so this lists the ways in which a plus is not a number's exponent.
+_PLUS_SIGN = r"(?:.*[^eE])?\+|(?:[\d.]*[^\d.].*)?[eE]\+|[^+]*\+\d*\D"
+FORMULA = rf"(?s)^\s*(?:=|[-+@](?:.*[(|!=*&]|{_PLUS_SIGN}))"
 MAX_COLUMNS = 2000
 
 _FORMAT_OF_SUFFIX: dict[str, Format] = {

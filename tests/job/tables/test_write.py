@@ -8,7 +8,7 @@ from pyspark.ml.functions import array_to_vector
 
 from sparkstack.engine.files import Files
 from sparkstack.errors import InputError
-from sparkstack.job.tables import read_table, refuse_overlap, replace_day, write_table
+from sparkstack.job.tables import Table, read_table, refuse_overlap, replace_day, write_table
 
 
 @pytest.mark.parametrize("name", ["out", "out.orc", "out.csv", "out.jsonl.gz"])
@@ -49,7 +49,7 @@ def test_a_file_that_is_cut_short_is_refused(spark, tmp_path, name):
 
 def test_one_csv_file_holds_arrays_as_json_and_no_live_formula(spark, tmp_path):
     harmless = ["-5", "-1e+5", "-a1b2", "@ann", "+81"]
-    formulas = ["=1+1", "@SUM(A1)", "-2+3+cmd|' /C calc'!A0"]
+    formulas = ["=1+1", "@SUM(A1)", "-1e+A1", "-A1e+5", "-1e+5+A1", "-2+3+cmd|' /C calc'!A0"]
     rows = spark.range(1).selectExpr("array(1D, 2D) AS v").select(array_to_vector("v").alias("=v"))
     texts = spark.sql(
         "SELECT explode(split(:texts, '~')) AS id", args={"texts": "~".join(harmless + formulas)}
@@ -111,3 +111,23 @@ def test_an_output_may_not_overlap_an_input_however_it_is_spelled(spark, tmp_pat
             with pytest.raises(InputError, match="overlaps"):
                 refuse_overlap(spark, str(output), [spelled])
     refuse_overlap(spark, f"{source}2", [str(source)])
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SELECT * FROM {source} WHERE id > :least AND current_date() > :date",
+        "WITH some_ids AS (SELECT a.id FROM range(2) AS a, {source} AS b) SELECT * FROM some_ids",
+        "SELECT * FROM range(2) WHERE id IN (SELECT id FROM {source})",
+    ],
+)
+def test_an_output_may_not_replace_a_table_that_the_query_reads(spark, tmp_path, query):
+    for output, source in (
+        ("table:queried", "default.QUERIED"),
+        (f"{tmp_path}/t", f"parquet.`{tmp_path}/t`"),
+    ):
+        write_table(spark.range(3), output)
+        reading = Table(query=query.format(source=source), parameters={"least": 0})
+        refuse_overlap(spark, f"{tmp_path}/elsewhere", [reading])
+        with pytest.raises(InputError, match="overlaps the query"):
+            refuse_overlap(spark, output, [reading])
