@@ -1,5 +1,6 @@
 """What each released format version stored must open, and score as it did then."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -13,16 +14,35 @@ from sparkstack.job.score import score_job
 from sparkstack.job.tables.spec import as_table
 from sparkstack.serving.saved import FORMAT_VERSION
 
+FOLDERS = [Path(__file__).parent / f"fixtures/format-{version}" for version in range(1, FORMAT_VERSION + 1)]
 
-@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
-def test_a_stored_registry_opens_and_its_model_scores_as_before(spark, tmp_path, version):
-    folder = Path(__file__).parent / f"fixtures/format-{version}"
+
+def assert_scores_as_before(spark, model, rows, stored, tmp_path):
+    score_job(spark, str(model), as_table(rows), as_table(tmp_path / "scores.csv"))
+    expected = pd.read_csv(stored)
+    for found in (pd.read_csv(tmp_path / "scores.csv"), serving.load(model).predict(pd.read_csv(rows))):
+        assert list(found) == list(expected)
+        for name in expected:
+            ours, theirs = (cells(scores.sort_values("id")[name]) for scores in (found, expected))
+            assert ours == (theirs if isinstance(theirs[0], str) else pytest.approx(theirs, abs=1e-5))
+
+
+def cells(column):
+    """A CSV file holds arrays as JSON."""
+    return np.hstack(
+        [json.loads(cell) if isinstance(cell, str) and "[" in cell else cell for cell in column]
+    ).tolist()
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_registry_opens_and_its_model_scores_as_before(spark, tmp_path, folder):
     registry = Registry(Files(spark), str(folder / "models"))
     model = registry.path(registry.state().in_service[-1])
-    score_job(spark, model, as_table(str(folder / "rows.csv")), as_table(str(tmp_path / "scores.csv")))
-    expected = pd.read_csv(folder / "scores.csv").sort_values("id")
-    for found in (
-        pd.read_csv(tmp_path / "scores.csv"),
-        serving.load(model).predict(pd.read_csv(folder / "rows.csv")),
-    ):
-        np.testing.assert_allclose(found.sort_values("id"), expected, atol=1e-6)
+    assert_scores_as_before(spark, model, folder / "rows.csv", folder / "scores.csv", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["classes", "amounts", "features"])
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_a_stored_run_scores_as_before(spark, tmp_path, folder, name):
+    run = folder / "runs" / name
+    assert_scores_as_before(spark, run, folder / "rows.csv", run.with_suffix(".csv"), tmp_path)

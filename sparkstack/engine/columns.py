@@ -59,6 +59,11 @@ def arrow_types(df: DataFrame, names: Iterable[str]) -> dict[str, pa.DataType]:
     return {name: to_arrow_type(types[name]) for name in names}
 
 
+def type_names(df: DataFrame, names: Iterable[str]) -> dict[str, str]:
+    types = {field.name: field.dataType for field in df.schema}
+    return {name: types[name].simpleString() for name in names}
+
+
 def key_hash(df: DataFrame, names: Sequence[str], seed: int = 0) -> Column:
     """A 64-bit hash of the values as text, so that it is the same for an int, a long and a string."""
     instants = {field.name for field in df.schema if isinstance(field.dataType, T.TimestampType)}

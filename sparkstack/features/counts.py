@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkstack.engine.columns import col, refuse_clashes
+from sparkstack.engine.columns import col, refuse_clashes, type_names
 from sparkstack.engine.exchange import map_chunks
 from sparkstack.engine.params import REQUIRED, Name, Setting
 from sparkstack.engine.stage import StageEstimator
@@ -68,8 +68,9 @@ class GroupCounts(_CountParams, StageEstimator):
         counted = _count(rows, tallies, names, settings.weightCol)
         lookups, tables = ship_or_join(counted, empty, settings.maxShippedKeys)
         slots, above, below = map(list, zip(*_slots(tallies, settings), strict=True))
+        types = type_names(dataset, (name for group in tallies for name in group))
         scorer = LookupRatios(
-            list(lookups.values()), settings.outputCol, slots, [1.0, float(total)], above, below
+            list(lookups.values()), settings.outputCol, slots, types, [1.0, float(total)], above, below
         )
         return self._fitted(GroupCountsModel, scorer, tables)
 

@@ -12,14 +12,13 @@ from pydantic import NonNegativeInt
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkstack.engine.columns import arrow_types
+from sparkstack.engine.columns import arrow_types, type_names
 from sparkstack.engine.params import HasSettings, Setting
 from sparkstack.engine.scoring import add_outputs, with_text_keys
 from sparkstack.engine.stage import StageModel
 from sparkstack.engine.transfer import collect_arrow, input_errors_from_tasks
 from sparkstack.features.keys import check_keys
 from sparkstack.serving.lookups import VALUES, Lookup
-from sparkstack.serving.values import is_text
 
 _KEYS_CHECKED = 10_000
 
@@ -43,8 +42,10 @@ class LookupModel(StageModel):
         sources = list(dict.fromkeys(name for lookup in joined for name in lookup.columns))
         check_keys(dataset, sources, user)
         types = arrow_types(dataset, sources)
+        self.scorer.check(types)
+        retyped = dict(type_names(dataset, sources).items() - self.scorer.types.items())
         for lookup in joined:
-            if not all(is_text(types[name]) for name in lookup.columns):  # text is matched as it is
+            if retyped.keys() & lookup.columns:
                 lookup.holding(collect_arrow(self.tables[lookup.name].limit(_KEYS_CHECKED))).check(types)
         texts = {name: f"_sparkstack_text_{number}" for number, name in enumerate(sources)}
         df = with_text_keys(dataset, {text: name for name, text in texts.items()})

@@ -13,7 +13,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from sparkstack.engine.columns import pick, refuse_clashes
+from sparkstack.engine.columns import pick, refuse_clashes, type_names
 from sparkstack.engine.exchange import on_all_rows, sample_rows
 from sparkstack.engine.params import Name, Names, Setting
 from sparkstack.engine.stage import StageEstimator
@@ -122,7 +122,8 @@ class CooccurrenceTopics(_TopicParams, StageEstimator):
         fitted = _fit_pairs(rows, plan, count <= min(settings.maxFitCells, _VALUES_PER_TASK // len(names)))
         topics = _describe(plan, fitted)
         lookups = [fitted.lookups[key] for key in plan.by_key()]
-        scorer = Lookups(lookups, settings.outputCol, [topic["slot"] for topic in topics])
+        slots = [topic["slot"] for topic in topics]
+        scorer = Lookups(lookups, settings.outputCol, slots, type_names(dataset, plan.by_key()))
         return self._fitted(CooccurrenceTopicsModel, scorer, fitted.tables, {"topics": topics})
 
 

@@ -11,7 +11,7 @@ from pyspark.sql import types as T
 
 import sparkstack
 from sparkstack.engine.checkpoints import Lineage
-from sparkstack.engine.columns import key_hash, pick
+from sparkstack.engine.columns import key_hash, pick, type_names
 from sparkstack.engine.folds import assign_folds
 from sparkstack.engine.session import TIME_ZONE
 from sparkstack.engine.stage import Stage, StageEstimator, stage_from_json
@@ -109,7 +109,7 @@ def fit_features(plan: Plan, rows: DataFrame, lineage: Lineage) -> Features:
         rows = models[-1].transform(rows)
     read = {config.id, *(name for model in models for name in _columns_read(model))}
     read |= {one.column for one in plan.treatments if one.sections != ["ignore"]}
-    first.types = {name: kind.simpleString() for name, kind in types.items() if name in read}
+    first.types = type_names(plan.table, filter(read.__contains__, types))
     made = [name for name in rows.columns if name not in before]
     unused = set(roles.ignore) - {
         config.folds.column,

@@ -137,7 +137,7 @@ def _facts(scorer: Scorer) -> Iterator[tuple[str, str, bool]]:
     if isinstance(scorer, HashedCategories):
         yield from ((name, "", True) for name in scorer.columns)
     if isinstance(scorer, Lookups):
-        yield from ((name, "", True) for lookup in scorer.lookups for name in lookup.columns)
+        yield from ((name, kind, True) for name, kind in scorer.types.items())
     if layout := getattr(scorer, "layout", None):
         for column in layout.inputs:
             yield column.name, column.type, column.role == "category"

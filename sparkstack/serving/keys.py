@@ -23,6 +23,18 @@ _SPELLINGS = (
 _NUMBER_SPELLED_OTHERWISE = r"^-?(0\d+|\d+\.\d*0)$"
 
 
+def retyped(name: str, trained_as: str, kind: pa.DataType) -> InputError:
+    return InputError(
+        f"Column {name!r} was {trained_as} in training and is now {kind}. Cast it to its training type."
+    )
+
+
+def refuse_respelled(name: str, trained_as: str, kind: pa.DataType) -> None:
+    """As text, flags and times have many spellings, of which only one would be found."""
+    if is_text(kind) and trained_as.startswith(("boolean", "date", "timestamp")):
+        raise retyped(name, trained_as, kind)
+
+
 def require_findable(name: str, keys: pa.Array, kind: pa.DataType) -> None:
     """Refuse a type whose values would pass for unseen, such as 1 for true, or 2134 for "02134"."""
     spelling = next((pattern for fits, pattern in _SPELLINGS if fits(kind)), None)

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from sparkstack.errors import InputError
 from sparkstack.learners.matrix import Block, Matrix, Slot
 from sparkstack.records import record
-from sparkstack.serving.keys import require_findable
+from sparkstack.serving.keys import refuse_respelled, require_findable, retyped
 from sparkstack.serving.values import NULL, UNSEEN, Vocabulary, as_numbers, is_number, is_text, is_time
 from sparkstack.serving.vectors import is_list, is_vector, list_lengths, to_dense, to_sparse
 
@@ -46,13 +45,9 @@ class Input:
     slot_names: list[str] | None = None
 
     def check(self, kind: pa.DataType) -> None:
-        # Flags and times have many spellings, of which only one would be found.
-        loose = is_text(kind) and self.type.startswith(("boolean", "date", "timestamp"))
-        if (loose or role_of(kind, self.vocabulary is not None) != self.role) and not pa.types.is_null(kind):
-            raise InputError(
-                f"Column {self.name!r} was {self.type} in training and is now {kind}. "
-                "Cast it to its training type."
-            )
+        refuse_respelled(self.name, self.type, kind)
+        if role_of(kind, self.vocabulary is not None) != self.role and not pa.types.is_null(kind):
+            raise retyped(self.name, self.type, kind)
         if self.vocabulary is not None:
             require_findable(self.name, self.vocabulary.keys, kind.value_type if is_list(kind) else kind)
 

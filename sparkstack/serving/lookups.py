@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sparkstack.records import record
-from sparkstack.serving.keys import require_categories, require_findable
+from sparkstack.serving.keys import refuse_respelled, require_categories, require_findable
 from sparkstack.serving.scorer import Columns, Output, Scorer, dense_output
 from sparkstack.serving.values import NULL, Vocabulary
 from sparkstack.serving.vectors import dense_vectors, to_dense
@@ -88,6 +88,7 @@ class Lookups(Scorer):
     lookups: list[Lookup]
     output: str
     slots: list[str]
+    types: dict[str, str]  # of the key columns, at fit
 
     @property
     def inputs(self) -> list[str]:
@@ -99,7 +100,9 @@ class Lookups(Scorer):
         return [dense_output(self.output, self.slots)]
 
     def check(self, types: Mapping[str, pa.DataType]) -> None:
-        require_categories(types, (name for lookup in self.lookups for name in lookup.columns))
+        require_categories(types, self.types)
+        for name, trained_as in self.types.items():
+            refuse_respelled(name, trained_as, types.get(name, pa.null()))
         for lookup in self.lookups:
             lookup.check(types)
 

@@ -11,10 +11,10 @@ from sparkstack.serving.values import Vocabulary, as_text, iso_times
 DAY, MOMENT = date(2024, 1, 3), datetime(2024, 1, 3)
 
 
-def checks(trained):
+def checks(trained, trained_as=""):
     keys = as_text(pa.array([trained]))
-    lookups = Lookups([Lookup("table", ["x"], None, [keys])], "out", [])
-    return Input("x", "category", "", Vocabulary(keys)).check, lambda kind: lookups.check({"x": kind})
+    lookups = Lookups([Lookup("table", ["x"], None, [keys])], "out", [], {"x": trained_as})
+    return Input("x", "category", trained_as, Vocabulary(keys)).check, lambda kind: lookups.check({"x": kind})
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,13 @@ def test_a_category_that_another_type_would_lose_is_refused(trained, scored):
         check(pa.scalar(trained).type)
         with pytest.raises(InputError, match="'x' is now"):
             check(pa.scalar(scored).type)
+
+
+@pytest.mark.parametrize(("trained", "trained_as"), [(True, "boolean"), (DAY, "date"), (MOMENT, "timestamp")])
+def test_flags_and_times_are_refused_as_text(trained, trained_as):
+    for check in checks(trained, trained_as):
+        with pytest.raises(InputError, match=f"'x' was {trained_as} in training"):
+            check(pa.string())
 
 
 def test_iso_times_may_name_their_zone_or_take_the_given_one():
