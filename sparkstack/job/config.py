@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
@@ -23,11 +22,10 @@ from pydantic import (
 from sparkstack.errors import InputError, suggest
 from sparkstack.job.portfolio import Preset
 from sparkstack.job.refresh.settings import RefreshSettings
+from sparkstack.job.secret_settings import secrets_in
 from sparkstack.job.tables.spec import Table
 from sparkstack.learners import Learner, from_json
 from sparkstack.learners.matrix import Task
-
-_SECRET = re.compile(r"(?i)secret|password|token|(access|account|private)[._]?key")
 
 
 def _learner(spec: dict[str, Any]) -> dict[str, Any]:
@@ -188,9 +186,8 @@ class JobConfig(Section):
 
     def to_yaml(self) -> str:
         """Without Spark properties that look like secrets."""
-        harmless = {
-            name: value for name, value in self.spark.items() if not _SECRET.search(f"{name}={value}")
-        }
+        secrets = secrets_in(self.spark)
+        harmless = {name: value for name, value in self.spark.items() if name not in secrets}
         settings = self.model_copy(update={"spark": harmless}).model_dump(mode="json", exclude_defaults=True)
         return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True)
 

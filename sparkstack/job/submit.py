@@ -19,9 +19,9 @@ import sparkstack
 from sparkstack.errors import InputError, suggest
 from sparkstack.job import submit_archives as archives
 from sparkstack.job.launch import merged_properties
+from sparkstack.job.secret_settings import SECRET_NAME, secrets_in
 
 _ENTRY = "from sparkstack.cli import main\n\nmain()\n"
-_SECRET = r"secret|password|token|credential|(access|account)[._]?key"
 _FLAGS = {
     "spark.master": "--master",
     "spark.submit.deployMode": "--deploy-mode",
@@ -58,7 +58,7 @@ class Submission:
         """The command, with secrets hidden. Nothing is packed or written."""
         words = self._command(Path(tempfile.gettempdir(), "sparkstack-submit"))
         return shlex.join(
-            re.sub(rf"(?is)((?:{_SECRET})\w*['\"]?\s*[=:]).*", r"\1***", word) for word in words
+            re.sub(rf"(?is)((?:{SECRET_NAME})\w*['\"]?\s*[=:]).*", r"\1***", word) for word in words
         )
 
     def run(self) -> int:
@@ -78,18 +78,10 @@ class Submission:
     def _is_local(self) -> bool:
         return self.properties["spark.master"].partition("[")[0] == "local"
 
-    @property
-    def _secrets(self) -> dict[str, str]:
-        return {
-            name: value
-            for name, value in self.properties.items()
-            if re.search(_SECRET, f"{name}={value}", re.I)
-        }
-
     def _stage(self, folder: Path) -> None:
         (folder / "sparkstack_job.py").write_text(_ENTRY)
-        if self._secrets:  # any user of the machine can read a command line
-            (folder / "secrets.conf").write_text(_site_defaults() + _as_properties_file(self._secrets))
+        if secrets := secrets_in(self.properties):  # any user of the machine can read a command line
+            (folder / "secrets.conf").write_text(_site_defaults() + _as_properties_file(secrets))
         if self._is_local:
             return
         archives.pack_package(folder / "package.tar.gz", self.python)
@@ -103,7 +95,7 @@ class Submission:
         words = [str(_spark_home() / "bin" / "spark-submit")]
         for name, flag in _FLAGS.items():
             words += [flag, properties.pop(name)] if name in properties else []
-        if secrets := self._secrets:
+        if secrets := secrets_in(self.properties):
             words += ["--properties-file", str(folder / "secrets.conf")]
         for name in sorted(properties.keys() - secrets.keys()):
             words += ["--conf", f"{name}={properties[name]}"]

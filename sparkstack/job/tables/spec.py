@@ -12,6 +12,7 @@ import yaml
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from sparkstack.errors import InputError
+from sparkstack.job.secret_settings import LOGIN_IN_URL, SECRET_NAME
 
 Format = Literal["parquet", "csv", "orc", "json", "delta", "iceberg"]
 
@@ -32,7 +33,7 @@ _FORMAT_OF_SUFFIX: dict[str, Format] = {
     ".jsonl": "json",
     ".ndjson": "json",
 }
-_SECRET_IN_URL = re.compile(r"(?i)(password|pwd|secret|token)\w*\s*=|//[^/@;?]*:[^/@;?]*@|:thin:[^@]+/[^@]+@")
+_SECRET_IN_URL = re.compile(rf"(?i)(?:{SECRET_NAME})\w*\s*=|{LOGIN_IN_URL}")
 
 _DELTA = {
     "3.5": "io.delta:delta-spark_2.12:3.3.3",
