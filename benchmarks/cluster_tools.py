@@ -121,6 +121,7 @@ class Stage(NamedTuple):
     tasks: int
     read: int  # shuffled bytes
     written: int
+    seconds: float
 
 
 def finished_stages(spark: SparkSession) -> list[Stage]:
@@ -133,7 +134,12 @@ def finished_stages(spark: SparkSession) -> list[Stage]:
         context.statusStore().lastStageAttempt, sorted({stage for job in jobs for stage in job.stageIds})
     )
     return [
-        Stage(stage.numCompleteTasks(), stage.shuffleReadBytes(), stage.shuffleWriteBytes())
+        Stage(
+            stage.numCompleteTasks(),
+            stage.shuffleReadBytes(),
+            stage.shuffleWriteBytes(),
+            (stage.completionTime().get().getTime() - stage.submissionTime().get().getTime()) / 1000,
+        )
         for stage in stages
         if stage.numCompleteTasks()
     ]
