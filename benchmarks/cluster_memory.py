@@ -48,7 +48,7 @@ def pack(path: str, folder: Path) -> tuple[Packer, int]:
 
 def read_blocks(folder: Path, count: int | None = None) -> islice[bytearray]:
     cells = pq.ParquetFile(next(folder.glob("*.parquet")), pre_buffer=False)
-    return islice(blocks_in(cells.iter_batches(100, use_threads=False)), count)
+    return islice(blocks_in(cells.iter_batches(1600, use_threads=False)), count)
 
 
 def peak_of_a_task(route: str, name: str, packer: Packer, folder: Path, count: int) -> int:

@@ -48,6 +48,16 @@ def loads(data: bytes | bytearray | memoryview) -> Any:
     return msgpack.unpackb(data, ext_hook=_decode, strict_map_key=False)
 
 
+def in_pieces(content: bytes, size: int) -> pa.Array:
+    """Runs of at most `size` bytes, with no copy."""
+    if len(content) >= 2**31:
+        raise InputError("A model or a block of rows takes over 2 GB. Use fewer or smaller learners.")
+    bounds = np.append(np.arange(0, len(content), size), len(content)).astype(np.int32)
+    return pa.Array.from_buffers(
+        pa.binary(), len(bounds) - 1, [None, pa.py_buffer(bounds), pa.py_buffer(content)]
+    )
+
+
 def _encode(value: Any) -> Any:
     if type(value) in _names:
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

@@ -110,7 +110,7 @@ def _fit_together(training: Training, orders: list[Order]) -> DataFrame:
     shard = (F.col("block").bitwiseAND(2**32 - 1) % size).cast("int")
     shards = cells.repartition(size, F.array(*map(F.lit, _partition_keys(spark, size)))[shard])
     work = partial(_work, orders, packer=training.packer, memory=_memory(spark), together=size > 1)
-    return shards.sortWithinPartitions("block").mapInArrow(
+    return shards.sortWithinPartitions("block", "offset").mapInArrow(
         lambda batches: work(blocks_in(batches)), RESULTS, barrier=size > 1
     )
 

@@ -6,6 +6,7 @@ Rows travel as opaque blocks of bytes, cut into cells.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from sparkstack.engine.transfer import LARGE_CHUNK, chunks, collect_arrow, settl
 from sparkstack.engine.workers import check_executors
 from sparkstack.serving.scorer import Columns
 
-_CELL_BYTES = 1 << 14  # Spark 3.5 batches by row count alone, so larger cells overflow Arrow's offsets
+_CELL_BYTES = 1 << 10  # Spark sends 10,000 in a batch, and one that outgrows the processor's cache is slow
 _CELLS = "block long, size long, offset long, content binary"
 _PARTITIONS_PER_SLOT = 4
 
@@ -55,13 +56,10 @@ def to_cells(
         context = TaskContext.get()
         assert context is not None
         for number, content in enumerate(block for columns in parts for block in pack(columns)):
-            bounds = np.append(np.arange(0, len(content), _CELL_BYTES), len(content)).astype(np.int32)
-            count = len(bounds) - 1
-            cells = pa.Array.from_buffers(
-                pa.binary(), count, [None, pa.py_buffer(bounds), pa.py_buffer(content)]
-            )
+            cells = records.in_pieces(content, _CELL_BYTES)
+            count = len(cells)
             block = np.full(count, context.partitionId() << 32 | number)
-            arrays = [block, np.full(count, len(content)), bounds[:-1].astype(np.int64), cells]
+            arrays = [block, np.full(count, len(content)), np.arange(count) * _CELL_BYTES, cells]
             yield pa.RecordBatch.from_arrays(arrays, ["block", "size", "offset", "content"])
 
     return map_chunks(df, cut, _CELLS, chunk_bytes)
@@ -72,17 +70,29 @@ def blocks_in(batches: Iterable[pa.RecordBatch]) -> Iterator[bytearray]:
     contents: dict[int, bytearray] = {}
     missing: dict[int, int] = {}
     for batch in batches:
-        places = zip(*(batch.column(name).to_pylist() for name in ("block", "size", "offset")), strict=True)
-        for (block, size, offset), cell in zip(places, batch.column("content"), strict=True):
+        for block, size, offset, piece in _runs(batch):
             if block not in contents:
                 contents[block], missing[block] = bytearray(size), size
-            piece = cell.as_buffer()
-            contents[block][offset : offset + piece.size] = memoryview(piece)
-            missing[block] -= piece.size
+            memoryview(contents[block])[offset : offset + len(piece)] = piece
+            missing[block] -= len(piece)
             if not missing[block]:
                 yield contents.pop(block)
     if contents:
         raise RuntimeError("A task received only part of a block of rows.")
+
+
+def _runs(batch: pa.RecordBatch) -> Iterator[tuple[int, int, int, memoryview]]:
+    """Cells, joined where they follow each other in their block, as most do."""
+    if not len(batch):
+        return
+    blocks, sizes, offsets = (batch.column(name).to_numpy() for name in ("block", "size", "offset"))
+    cells = batch.column("content").cast(pa.large_binary())
+    _, bounds, content = cells.buffers()
+    bounds = np.frombuffer(bounds, np.int64)[cells.offset :]
+    breaks = np.flatnonzero((np.diff(blocks) != 0) | (np.diff(offsets) != _CELL_BYTES)) + 1
+    for first, end in pairwise([0, *breaks, len(batch)]):
+        piece = memoryview(content).cast("B")[bounds[first] : bounds[end]]
+        yield int(blocks[first]), int(sizes[first]), int(offsets[first]), piece
 
 
 def in_tasks(

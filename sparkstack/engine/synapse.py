@@ -30,7 +30,7 @@ from sparkstack.engine.session import jvm_and_hadoop_configuration
 from sparkstack.engine.training import Training
 from sparkstack.errors import InputError
 from sparkstack.learners import LightGBM, Matrix, Target
-from sparkstack.learners.boosting import column_runs
+from sparkstack.learners.boosting import column_runs, zipped
 from sparkstack.learners.lgbm import LightGBMModel, table
 from sparkstack.serving.vectors import dense_vectors
 
@@ -121,9 +121,8 @@ def _fit(training: Training, rows: DataFrame, order: Order, tasks: int) -> pa.Re
         )
         return None
     columns = column_runs(Matrix(np.empty((0, 0)), training.profile.layout.slots))
-    return result(
-        order.key, time.perf_counter() - started, LightGBMModel(text, columns, learner.plan.max_categories)
-    )
+    model = LightGBMModel(zipped(text.encode()), columns, learner.plan.max_categories)
+    return result(order.key, time.perf_counter() - started, model)
 
 
 def _estimator(training: Training, learner: LightGBM, tasks: int) -> Any:

@@ -13,8 +13,8 @@ from sparkstack.engine.params import REQUIRED, Name, Setting
 from sparkstack.engine.stage import StageTransformer
 from sparkstack.engine.stamps import output_metadata
 from sparkstack.features.keys import KeyGroups, check_keys
-from sparkstack.serving.conversions import DAY
 from sparkstack.serving.scorer import dense_output
+from sparkstack.serving.values import DAY
 
 _MICROS = "_sparkstack_micros"
 

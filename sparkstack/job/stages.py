@@ -21,6 +21,7 @@ from sparkstack.job.inputs import JobInputsModel
 from sparkstack.job.plan import Plan
 from sparkstack.job.recipe import model_inputs
 from sparkstack.serving.job_model import JobInputs
+from sparkstack.serving.values import DAY
 from sparkstack.stacking.out_of_fold import OutOfFold
 
 FOLD = "_sparkstack_fold"
@@ -44,7 +45,7 @@ def tagged(plan: Plan, held_out: bool) -> DataFrame:
         "key": {"key": key},
         "stratified": {"key": key, "stratify": config.label},
         "group": {"group": folds.column},
-        "time": {"time": folds.column, "gap": (folds.gap_days or 0) * 86_400},
+        "time": {"time": folds.column, "gap": (folds.gap_days or 0) * DAY},
         "column": {"column": folds.column},
     }
     scheme = schemes[str(folds.scheme)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -58,6 +59,11 @@ def by_column(gains: np.ndarray, runs: Sequence[tuple[str, int]]) -> dict[str, f
         totals[column] = totals.get(column, 0.0) + float(gains[start : start + width].sum())
         start += width
     return totals
+
+
+def zipped(model: bytes | bytearray) -> bytes:
+    """Trees are kept at a fraction of their size, since the driver holds every fold's and ships them on."""
+    return zlib.compress(model, 1)
 
 
 def aliases(names: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ import numpy as np
 from sparkstack.errors import InputError
 from sparkstack.kernels.threads import map_in_order
 from sparkstack.learners.base import Learner, Model, Shape
-from sparkstack.learners.boosting import CELLS_AT_ONCE, LARGEST, by_column, column_runs, joined
+from sparkstack.learners.boosting import CELLS_AT_ONCE, LARGEST, by_column, column_runs, joined, zipped
 from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.rates import overall_rate
 from sparkstack.learners.settings import require_number
@@ -106,7 +106,7 @@ class Forest(Learner):
             gains += tree.gains
         table = vstack(leaves, format="csr")
         return ForestModel(
-            zlib.compress(_forest_text(texts, len(gains)).encode(), 1),
+            zipped(_forest_text(texts, len(gains)).encode()),
             np.cumsum([0, *(tree.shape[0] for tree in leaves[:-1])]),
             [table.data, table.indices, table.indptr],
             overall_rate(target),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+import zlib
 from collections.abc import Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,9 @@ from sparkstack.learners.boosting import (
     capped_dense,
     column_runs,
     joined,
+    zipped,
 )
+from sparkstack.learners.lent_threads import usable_threads
 from sparkstack.learners.matrix import Matrix, Target
 from sparkstack.learners.shard import Shard
 from sparkstack.records import record
@@ -102,34 +105,40 @@ class LightGBM(Booster):
     def binned(
         self, inputs: Matrix, target: Target, threads: int, like: lightgbm.Dataset | None = None
     ) -> lightgbm.Dataset:
-        """The rows in bins: their own, or those of `like`. They are binned on first use."""
+        """The rows in bins: their own, or those of `like`. A shard's are binned on first use."""
         import lightgbm
 
-        binning = {name: value for name, value in self.given.items() if name in BINNING}
-        read = partial(table, max_categories=self.plan.max_categories)
-        if isinstance(inputs, Shard):
-            from sparkstack.learners._lgbm_shards import sample_size, streamed
+        from sparkstack.learners._lgbm_shards import sample_size, streamed
 
-            if like is None:  # left alone, each member would bin some columns from its own rows only
-                most = sample_size(inputs, target.team, binning.get("bin_construct_sample_cnt", 200_000))
-                like = self.binned(*inputs.sample(target, most), threads)
-                # A value that is rare in a sample may still be enough for a leaf.
-                like.params = {**(like.params or {}), "feature_pre_filter": False}
-                like.construct()
-            binning["feature_pre_filter"] = False
-            inputs, target = inputs.padded(target)
-        return lightgbm.Dataset(
-            streamed(inputs, read) if isinstance(inputs, Shard) else read(inputs),
-            target.values,
-            weight=target.weights,
-            reference=like,
-            categorical_feature=[number for number, slot in enumerate(inputs.slots) if slot.categories],
-            params={**binning, **SHARED_BINS, "num_threads": threads},
+        binning = {name: value for name, value in self.given.items() if name in BINNING}
+        binning |= {**SHARED_BINS, "num_threads": usable_threads(threads)}
+        read = partial(table, max_categories=self.plan.max_categories)
+
+        def dataset(rows: Matrix, labels: Target, reference: lightgbm.Dataset | None) -> lightgbm.Dataset:
+            return lightgbm.Dataset(
+                streamed(rows, read) if isinstance(rows, Shard) else read(rows),
+                labels.values,
+                weight=labels.weights,
+                reference=reference,
+                categorical_feature=[number for number, slot in enumerate(rows.slots) if slot.categories],
+                params=binning,
+            )
+
+        if not isinstance(inputs, Shard):
+            return dataset(inputs, target, like).construct()
+        binning["feature_pre_filter"] = (
+            False  # a value that is rare in a sample may still be enough for a leaf
         )
+        if like is None:  # left alone, each member would bin some columns from its own rows only
+            most = sample_size(inputs, target.team, binning.get("bin_construct_sample_cnt", 200_000))
+            like = dataset(*inputs.sample(target, most), None).construct()
+        return dataset(*inputs.padded(target), like)
 
     def model(self, booster: lightgbm.Booster, inputs: Matrix) -> LightGBMModel:
         """A trained booster as a record, cut at its best round if it has one."""
-        return LightGBMModel(booster.model_to_string(), column_runs(inputs), self.plan.max_categories)
+        return LightGBMModel(
+            zipped(booster.model_to_string().encode()), column_runs(inputs), self.plan.max_categories
+        )
 
     def _refusals(self) -> tuple[type[Exception], ...]:
         from lightgbm.basic import LightGBMError
@@ -166,9 +175,13 @@ def table(inputs: Matrix, max_categories: int) -> np.ndarray | csr_matrix:
 
 @record("lightgbm")
 class LightGBMModel(TreeModel):
-    text: str
+    zipped_text: bytes
     columns: list[tuple[str, int]]
     max_categories: int
+
+    @property
+    def text(self) -> str:
+        return zlib.decompress(self.zipped_text).decode()
 
     @cached_property
     def booster(self) -> lightgbm.Booster:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import zlib
 from collections.abc import Callable, Hashable
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ from sparkstack.learners.boosting import (
     capped_dense,
     column_runs,
     joined,
+    zipped,
 )
 from sparkstack.learners.lent_threads import usable_threads
 from sparkstack.learners.matrix import Matrix, Target
@@ -101,7 +103,7 @@ class XGBoost(Booster):
 
     def model(self, booster: xgboost.Booster, inputs: Matrix) -> XGBoostModel:
         """A trained booster as a record."""
-        return XGBoostModel(bytes(booster.save_raw("ubj")), column_runs(inputs), self.plan.max_categories)
+        return XGBoostModel(zipped(booster.save_raw("ubj")), column_runs(inputs), self.plan.max_categories)
 
     def _refusals(self) -> tuple[type[Exception], ...]:
         return (ValueError, TypeError)
@@ -200,15 +202,19 @@ def _types(inputs: Matrix) -> dict[str, Any]:
 
 @record("xgboost")
 class XGBoostModel(TreeModel):
-    ubjson: bytes
+    zipped_ubjson: bytes
     columns: list[tuple[str, int]]
     max_categories: int
+
+    @property
+    def ubjson(self) -> bytearray:
+        return bytearray(zlib.decompress(self.zipped_ubjson))
 
     @cached_property
     def booster(self) -> xgboost.Booster:
         import xgboost
 
-        return xgboost.Booster({"nthread": 1}, model_file=bytearray(self.ubjson))
+        return xgboost.Booster({"nthread": 1}, model_file=self.ubjson)
 
     def predict(self, inputs: Matrix, threads: int = 1) -> np.ndarray:
         return self._predict(inputs, threads, "value")

@@ -11,9 +11,7 @@ from sparkstack.errors import InputError
 from sparkstack.records import record
 from sparkstack.serving.job_model import parsed
 from sparkstack.serving.scorer import Columns, Output, Scorer
-from sparkstack.serving.values import as_numbers, is_number, is_text, is_time
-
-DAY = 86_400
+from sparkstack.serving.values import DAY, as_numbers, is_number, is_text, is_time
 
 
 @record("conversions")

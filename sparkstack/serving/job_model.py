@@ -12,10 +12,9 @@ from sparkstack.errors import InputError
 from sparkstack.records import record
 from sparkstack.serving.labels import Decision, Labels
 from sparkstack.serving.scorer import Columns, Output, Scorer, Sequence
-from sparkstack.serving.values import as_numbers, is_number, is_text, is_time, iso_times
+from sparkstack.serving.values import DAY, as_numbers, is_number, is_text, is_time, iso_times
 
 DATE_PARTS = ("time", "month", "weekday", "hour")
-_DAY = 86_400
 
 
 def derived_name(column: str, part: str) -> str:
@@ -74,10 +73,10 @@ class JobInputs(Scorer):
 
 
 def _date_parts(seconds: np.ndarray) -> list[np.ndarray]:
-    days = np.floor(seconds / _DAY)
+    days = np.floor(seconds / DAY)
     months = np.nan_to_num(days).astype("datetime64[D]").astype("datetime64[M]").astype(np.int64) % 12 + 1
     weekday = (days + 3) % 7  # 1970 began on a Thursday; Monday is 0
-    return [seconds, np.where(np.isnan(seconds), np.nan, months), weekday, seconds % _DAY / 3600]
+    return [seconds, np.where(np.isnan(seconds), np.nan, months), weekday, seconds % DAY / 3600]
 
 
 @record("class_columns")

@@ -32,8 +32,7 @@ def check_format(metadata: dict[str, Any], path: str) -> None:
 
 
 def state_table(scorer: Scorer) -> pa.Table:
-    content = records.dumps(scorer)
-    pieces = [content[start : start + _PIECE_BYTES] for start in range(0, len(content), _PIECE_BYTES)]
+    pieces = records.in_pieces(records.dumps(scorer), _PIECE_BYTES)
     return pa.table({"part": range(len(pieces)), "content": pieces})
 
 

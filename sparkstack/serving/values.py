@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 NULL, UNSEEN = -2, -1
+DAY = 86_400  # seconds
 _FEW_VALUES = 16
 _PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 

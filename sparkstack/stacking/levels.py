@@ -103,11 +103,11 @@ def climb(
         above = levels[height + 1 :]
         made = [name for lower in levels[: height + 1] for stage in lower for name in output_names(stage)]
         wanted = {*(keep or []), *(name for upper in above for stage in upper for name in _reads(df, stage))}
-        if lineage.folder and key is None:
-            key = fingerprint(data_digest(df))
         for model in models:
             rows = model.transform(rows)
         if above or keep is not None:
+            if lineage.folder and key is None:
+                key = fingerprint(data_digest(df))
             kept = [name for name in df.columns if name in wanted]
             identities = [
                 model.summary.get("keys") or stage.to_json()

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sparkstack import records
-from sparkstack.engine.exchange import in_tasks, on_all_rows, sample_rows, to_cells
+from sparkstack.engine.exchange import _CELL_BYTES, blocks_in, in_tasks, on_all_rows, sample_rows, to_cells
 from sparkstack.kernels.hashing import hash_rows
 
 
@@ -16,6 +16,22 @@ def test_every_task_receives_every_row(spark):
     cells = to_cells(spark.range(0, 50_000, 1, 3), lambda columns: [records.dumps(columns["id"].to_numpy())])
     received = in_tasks(cells, 7, add_up, "task long, rows long, total long").collect()
     assert sorted(map(tuple, received)) == [(task, 50_000, 49_999 * 25_000) for task in range(7)]
+
+
+@given(st.lists(st.integers(1, 6 * _CELL_BYTES), min_size=1, max_size=4), st.integers(0, 99))
+def test_blocks_come_together_however_their_cells_are_ordered_and_batched(sizes, seed):
+    rng = np.random.default_rng(seed)
+    blocks = [rng.bytes(size) for size in sizes]
+    cells = pa.RecordBatch.from_pylist(
+        [
+            {"block": number, "size": len(block), "offset": at, "content": block[at : at + _CELL_BYTES]}
+            for number, block in enumerate(blocks)
+            for at in range(0, len(block), _CELL_BYTES)
+        ]
+    )
+    cells = cells.take(np.argsort(np.arange(len(cells)) + rng.normal(0, seed % 3, len(cells))))
+    batches = [cells.slice(start, 5) for start in range(0, len(cells) + 5, 5)]
+    assert sorted(blocks_in(batches)) == sorted(blocks)
 
 
 def test_one_task_sees_rows_in_an_order_fixed_by_their_values(clicks):
