@@ -88,7 +88,11 @@ def commands(spark: SparkSession, work: Path, rows: int) -> dict[str, list[Any]]
     shutil.rmtree(folder, ignore_errors=True)
     path, run, scores, conf = (folder / name for name in ("rows", "run", "scores.csv", "refresh.yaml"))
     day = F.expr("date_add(DATE '2026-01-01', cast(id % 10 as int))")
-    spark.read.parquet(click_log(work, rows)).drop("y_7d").withColumn("day", day).write.parquet(str(path))
+    added = {
+        "day": day,
+        "x23": F.expr("x23 + 2 * y"),
+    }  # or a thousand rows would give a model that refresh rejects
+    spark.read.parquet(click_log(work, rows)).drop("y_7d").withColumns(added).write.parquet(str(path))
     daily = {"time": "day", "predictions": str(folder / "daily")}
     job = {"input": str(path), "label": "y", "id": "id", "preset": "fast", "columns": {"ignore": ["day"]}}
     conf.write_text(yaml.safe_dump(job | {"output": str(folder / "models"), "refresh": daily}))
