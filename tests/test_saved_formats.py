@@ -24,7 +24,7 @@ def assert_scores_as_before(spark, model, rows, stored, tmp_path):
         assert list(found) == list(expected)
         for name in expected:
             ours, theirs = (cells(scores.sort_values("id")[name]) for scores in (found, expected))
-            assert ours == (theirs if isinstance(theirs[0], str) else pytest.approx(theirs, abs=1e-5))
+            assert ours == (theirs if isinstance(theirs[0], str) else pytest.approx(theirs, abs=1e-6))
 
 
 def cells(column):
