@@ -141,9 +141,9 @@ def _work(
     yield from made
 
 
-def _fit_alike(orders: list[Order], rows: SharedRows, team: Team) -> list[pa.RecordBatch]:
+def _fit_alike(orders: list[Order], rows: SharedRows, team: Team) -> Iterator[pa.RecordBatch]:
     units = (unit for _, unit in groupby(orders, key=_shares))
-    return [made for made in fit_units(units, *rows.for_fit(orders[0].fit, team)) if team.rank == 0]
+    return fit_units(units, *rows.for_fit(orders[0].fit, team))
 
 
 @contextmanager

@@ -82,7 +82,7 @@ def _work(
 
 
 def fit_units(units: Iterable[Iterable[Order]], inputs: Matrix, target: Target) -> Iterator[pa.RecordBatch]:
-    """A row of `RESULTS` per order. Orders of one unit share what they derive from the rows."""
+    """A row of `RESULTS` per order, from a team's first member. A unit's orders share what they derive."""
     if not target.team.count(len(target)):
         raise InputError("Sampling left a fold with no training rows. Keep a larger share.")
     for unit in units:
@@ -90,4 +90,5 @@ def fit_units(units: Iterable[Iterable[Order]], inputs: Matrix, target: Target) 
         for order in unit:
             started = time.perf_counter()
             model = order.fitter.fit(inputs, target, task_threads())
-            yield result(order.key, time.perf_counter() - started, model)
+            if target.team.rank == 0:  # every member has the same model
+                yield result(order.key, time.perf_counter() - started, model)

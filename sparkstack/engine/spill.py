@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -34,9 +34,7 @@ class AllRows:
                 yield inputs
 
         self.packer, self.inputs = packer, Shard.of(pieces(), Room(local_disk(), 0))
-        per_row = concatenated(parts)
-        self.order = np.argsort(per_row.pop("order"))
-        self.per_row = taken(per_row, self.order)
+        self.order, self.per_row = _in_hash_order(parts)
 
     def __len__(self) -> int:
         return len(self.order)
@@ -57,9 +55,8 @@ class SharedRows:
 
     def _keep(self, blocks: list[bytearray]) -> Matrix:
         matrices, parts = zip(*map(self.packer.unpack, blocks), strict=True)
-        per_row = concatenated(parts)
-        order = np.argsort(per_row.pop("order"))
-        for name, values in taken(per_row, order).items():
+        order, per_row = _in_hash_order(parts)
+        for name, values in per_row.items():
             if name in self.per_row:
                 self.per_row[name].append(values)
             else:
@@ -77,6 +74,13 @@ class SharedRows:
                 yield piece
 
         return Shard.of(pieces(), self.room), self.packer.target(concatenated(parts), team)
+
+
+def _in_hash_order(parts: Sequence[PerRow]) -> tuple[np.ndarray, PerRow]:
+    """The row numbers that sort the parts by their hashes, and their other arrays in that order."""
+    per_row = concatenated(parts)
+    order = np.argsort(per_row.pop("order"))
+    return order, taken(per_row, order)
 
 
 def _batches(blocks: Iterable[bytearray]) -> Iterator[list[bytearray]]:

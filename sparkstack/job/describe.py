@@ -73,7 +73,7 @@ def _estimates(plan: Plan) -> list[str]:
     first = config.levels[0]
     learners = [from_json(spec) for spec in first.learners.values()]
     seconds = k * len(first.labels or []) * sum(learner.cost(shape) for learner in learners)
-    in_a_task = IDLE_WORKER + max((bytes_in_one_task(learner, shape) for learner in learners), default=0)
+    in_a_task = IDLE_WORKER + max(bytes_in_one_task(learner, shape) for learner in learners)
     return [
         f"before features: a matrix of {rows * slots * 4 / 1e6:,.1f} MB, about {in_a_task / 1e6:,.0f} MB in each "
         f"fitting task, and roughly {seconds:,.0f} core-seconds for level 1"

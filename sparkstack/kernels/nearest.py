@@ -6,6 +6,8 @@ so it never decides between two points; equally near ones are taken in their ord
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from sparkstack.kernels.jit import jit
@@ -16,14 +18,27 @@ _GROUPS_PER_NEIGHBOUR = 32
 _ROUNDING = 4e-7  # of the squared lengths, for each axis
 
 
-def nearest(queries: np.ndarray, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+class Index(NamedTuple):
+    """What every search of the same points needs."""
+
+    points: np.ndarray
+    right: np.ndarray  # a query and a 1, times this, is its squared distances less its own squared length
+    largest_square: np.float32
+
+    @staticmethod
+    def of(points: np.ndarray) -> Index:
+        points = np.ascontiguousarray(points, np.float32)
+        squares = np.square(points).sum(axis=1)
+        return Index(points, np.column_stack([-2 * points, squares]).T, squares.max())
+
+
+def nearest(queries: np.ndarray, index: Index, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The distances to each query's `count` nearest points, and their numbers, nearest first."""
-    queries, points = (np.ascontiguousarray(rows, np.float32) for rows in (queries, points))
-    query_squares, point_squares = (np.square(rows).sum(axis=1) for rows in (queries, points))
-    # A product is then the squared distance, less the query's squared length.
+    points, right, largest_square = index
+    queries = np.ascontiguousarray(queries, np.float32)
+    query_squares = np.square(queries).sum(axis=1)
     left = np.column_stack([queries, np.ones_like(query_squares)])
-    right = np.column_stack([-2 * points, point_squares]).T
-    margins = _ROUNDING * (len(right) + 2) * (query_squares + point_squares.max())
+    margins = _ROUNDING * (len(right) + 2) * (query_squares + largest_square)
     squares, found = np.full((len(queries), count), np.inf), np.full((len(queries), count), len(points))
     step, groups = max(1, _PRODUCTS_AT_ONCE // len(points)), min(len(points), _GROUPS_PER_NEIGHBOUR * count)
     room = np.empty((step, len(points)), np.float32)

@@ -126,9 +126,8 @@ class LightGBM(Booster):
 
         if not isinstance(inputs, Shard):
             return dataset(inputs, target, like).construct()
-        binning["feature_pre_filter"] = (
-            False  # a value that is rare in a sample may still be enough for a leaf
-        )
+        # A value that is rare in a sample may still be enough for a leaf.
+        binning["feature_pre_filter"] = False
         if like is None:  # left alone, each member would bin some columns from its own rows only
             most = sample_size(inputs, target.team, binning.get("bin_construct_sample_cnt", 200_000))
             like = dataset(*inputs.sample(target, most), None).construct()

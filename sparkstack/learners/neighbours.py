@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import cached_property
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +16,9 @@ from sparkstack.learners.design import Design
 from sparkstack.learners.matrix import Matrix, Target, Task
 from sparkstack.learners.settings import require_number
 from sparkstack.records import record
+
+if TYPE_CHECKING:
+    from sparkstack.kernels.nearest import Index
 
 MAX_INDICATORS = 128
 MAX_AXES = 64
@@ -124,11 +129,17 @@ class NeighboursModel(Model):
     sharpness: float
     smoothing: float
 
+    @cached_property
+    def _index(self) -> Index:
+        from sparkstack.kernels.nearest import Index
+
+        return Index.of(self.points * self.scales)
+
     def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         from sparkstack.kernels.nearest import nearest
 
         count = min(self.count, len(self.points))
-        return nearest(points[:, self.axes] * self.scales, self.points * self.scales, count)
+        return nearest(points[:, self.axes] * self.scales, self._index, count)
 
     def votes(
         self, distances: np.ndarray, found: np.ndarray, sharpness: float

@@ -10,6 +10,7 @@ import numpy as np
 
 from sparkstack.kernels.margins import Loss
 from sparkstack.kernels.newton import Curvature, Penalty, Point, minimise
+from sparkstack.kernels.sampling import systematic_sample
 from sparkstack.kernels.threads import map_in_order
 from sparkstack.learners.design import Design, Encoded, Reduce
 from sparkstack.learners.matrix import Matrix
@@ -119,9 +120,8 @@ def _draw(masses: np.ndarray, draws: int) -> tuple[np.ndarray, np.ndarray]:
     """A systematic sample of row numbers, and the mass that each stands for."""
     if draws >= len(masses):
         return np.arange(len(masses)), masses
-    running = np.cumsum(masses, dtype=np.float64)
-    share = running[-1] / draws
-    rows, repeats = np.unique(np.searchsorted(running, (np.arange(draws) + 0.5) * share), return_counts=True)
+    drawn, share = systematic_sample(masses, draws)
+    rows, repeats = np.unique(drawn, return_counts=True)
     return rows, repeats * share
 
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from sparkstack.kernels.sampling import systematic_sample
 from sparkstack.learners.base import Shape
 from sparkstack.learners.boosting import (
     LARGEST,
@@ -141,8 +142,7 @@ def _landmarks(
     inputs: Matrix, weights: np.ndarray | None, read: Callable[[Matrix], Any], bins: int
 ) -> np.ndarray:
     """A few rows whose bins are nearly those of all rows. Sorting a sample is far quicker than XGBoost's sketch."""
-    mass = np.cumsum(np.ones(len(inputs)) if weights is None else weights)
-    drawn = np.searchsorted(mass, (np.arange(SKETCHED_ROWS) + 0.5) * (mass[-1] / SKETCHED_ROWS))
+    drawn, _ = systematic_sample(np.ones(len(inputs)) if weights is None else weights, SKETCHED_ROWS)
     # Values that the sample missed must still get bins: every category, and each column's extremes.
     extremes = [np.fmin.reduce(inputs.dense), np.fmax.reduce(inputs.dense)]
     sample = read(Matrix(np.vstack([inputs.dense[drawn], *extremes]), inputs.slots))
